@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+PACKAGES := engine eventstore interfaces machines projections services
+# A strict editable install links each file, so it is redone when the list of files changes.
+FILES := $(shell find $(PACKAGES) -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
+LINKED := build/linked-$(FILES)
+
+.PHONY: demo test lint format specs bench install clean
+
+demo: $(LINKED)
+	@$(BIN)/python examples/demo.py demo-ledger
+
+test: install
+	$(BIN)/pytest -q -n auto
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: install
+	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff format --quiet .
+
+specs: $(LINKED)
+	$(BIN)/python specs/generate.py
+
+bench: .venv/extra-bench $(LINKED)
+	$(BIN)/python benchmarks/run.py $(ONLY)
+
+install: .venv/extra-dev $(LINKED)
+
+clean:
+	rm -rf .venv build dist demo-ledger *.egg-info
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	@$(PYTHON) -m venv .venv
+
+$(LINKED): pyproject.toml | $(BIN)/python
+	@echo "Installing stateledger into .venv" >&2
+	@$(PIP) install --editable . --config-settings editable_mode=strict
+	@rm -f build/linked-* && touch $@
+
+.venv/extra-%: pyproject.toml | $(BIN)/python
+	@echo "Installing stateledger[$*] into .venv" >&2
+	@$(PIP) install --editable '.[$*]' --config-settings editable_mode=strict
+	@rm -f build/linked-* && touch $@ $(LINKED)

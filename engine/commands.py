@@ -1,0 +1,118 @@
+"""Turn a caller's arguments into a `Command`, refusing what a ledger can't hold."""
+
+import getpass
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from stateledger.eventstore.content import Content
+from stateledger.eventstore.errors import Refused
+from stateledger.eventstore.values import bad_value, check_id, clean, join_path, show
+
+from .definition import CREATE, RANKS, Definition, differences
+from .machine import Machine
+from .port import Backend, Command
+from .snapshot import Snapshot
+from .structs import struct_payload
+from .system import CATALOG
+
+Payload = Mapping[str, Any] | msgspec.Struct | None
+_JSON = frozenset((str, int, float, bool, list, dict, type(None)))
+
+
+@cache
+def default_actor() -> str:
+    try:
+        return getpass.getuser() or "unknown"
+    except (OSError, KeyError, ImportError):
+        return "unknown"
+
+
+def check_role(role: str, held: str) -> None:
+    """`system` is the ledger's own: no caller can assume it."""
+    if role not in ("agent", "controller"):
+        raise Refused("forbidden", f"a caller's role is agent or controller, not {show(role)}")
+    if RANKS[role] > RANKS[held]:
+        raise Refused("forbidden", f"this handle acts as {held}, so it can't act as {role}")
+
+
+def check_target(machine: object, id: object, trigger: object) -> None:
+    check_id(id)
+    check_id(machine, "machine")
+    check_id(trigger, "trigger")
+    if str(machine).startswith("_"):
+        message = f"{show(machine)} is the ledger's own machine, moved only by its own commands"
+        raise Refused("forbidden", message)
+
+
+def check_options(actor: object, expected_revision: object, key: object, version: object) -> None:
+    if actor is not None:
+        check_id(actor, "actor")
+    if key is not None:
+        check_id(key, "idempotency_key")
+    for name, number in (("expected_revision", expected_revision), ("version", version)):
+        if number is not None and type(number) is not int:
+            raise bad_value(name, f"must be a whole number, not {show(number)}")
+
+
+def payload(data: Payload, backend: Backend) -> dict[str, Any]:
+    """A copy, as it will be read back. Bytes and streams, which can only be private, are staged."""
+    if data is None:
+        return {}
+    if isinstance(data, msgspec.Struct):
+        data = struct_payload(data)
+    elif not isinstance(data, dict | Mapping):
+        raise bad_value("data", f"must be a map of fields, not {type(data).__name__}")
+    raw = [name for name, value in data.items() if type(value) not in _JSON and _is_raw(value)]
+    if not raw:
+        return dict(clean(data, "data"))
+    fields: dict[str, Any] = clean(
+        {name: None if name in raw else data[name] for name in data}, "data"
+    )
+    try:
+        for name in raw:
+            value, path = data[name], join_path("data", [name])
+            is_stream = hasattr(value, "read")
+            fields[name] = (
+                backend.stage(value, path) if is_stream else Content.of(bytes(value), path)
+            )
+    except BaseException:
+        _discard(fields)
+        raise
+    return fields
+
+
+def discard_staged(commands: Iterable[Command]) -> None:
+    for command in commands:
+        _discard(command.data)
+
+
+def _discard(data: dict[str, Any]) -> None:
+    for value in data.values():
+        if type(value) is Content:
+            value.discard()
+
+
+def _is_raw(value: object) -> bool:
+    return isinstance(value, bytes | bytearray | memoryview) or hasattr(value, "read")
+
+
+def declaration(machine: Machine, is_first: bool, actor: str, role: str) -> Command:
+    data = {"version": machine.version, "digest": machine.digest, "definition": machine.definition}
+    data = clean(data, "declaration")
+    if is_first:
+        return Command("start", CATALOG, machine.name, CREATE, data, actor, role)
+    return Command("fire", CATALOG, machine.name, "declare", data, actor, role)
+
+
+def definition_changed(machine: Machine, snapshot: Snapshot) -> Refused:
+    old: Definition | None = None
+    if (entry := snapshot.find(CATALOG, machine.name)) is not None:
+        is_committed = str(machine.version) in entry.context["versions"]
+        old = snapshot.machine(machine.name, machine.version)._definition if is_committed else None
+    found = differences(old, machine._definition) if old else []
+    lines = [f"{machine.name} version {machine.version} is already declared, and differs:"]
+    lines += [*found[:10], "give the changed machine a new version"]
+    return Refused("definition_changed", "\n  ".join(lines), differences=found)

@@ -1,0 +1,210 @@
+"""The embedded backend: this process decides, signs and commits to LMDB."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+from pathlib import Path
+from typing import IO, Any
+
+from msgspec.structs import replace
+
+from stateledger.eventstore.content import Content, ContentStore, Reference
+from stateledger.eventstore.environment import Environment
+from stateledger.eventstore.errors import Invalid, Refused, Unavailable
+from stateledger.eventstore.files import new_directory
+from stateledger.eventstore.keyfile import KeyFile, KeyStore
+from stateledger.eventstore.keys import Signer, to_base64
+from stateledger.eventstore.log import Head, Log
+from stateledger.eventstore.merkle import Frontier
+from stateledger.eventstore.notes import sign_checkpoint
+from stateledger.eventstore.records import FORMAT_VERSION, format_time, parse_time
+from stateledger.eventstore.telemetry import log as log_event
+from stateledger.eventstore.transaction import Transaction
+
+from . import caches
+from .acts import ROTATE, erased_by, rotation_statement
+from .clock import Clock, LedgerTime
+from .definition import CREATE
+from .directory import open_checked
+from .draft import ChainedDraft, SnapshotSource
+from .instance import Instance, detached
+from .port import Command, Outcome, Request
+from .snapshot import Snapshot
+from .system import LEDGER, LEDGER_ID
+
+Signed = tuple[Head, Signer]
+"""A head that has been checked, with the key that may extend it."""
+
+
+class Embedded:
+    def __init__(
+        self, environment: Environment, clock: Clock, keys: KeyStore | None, readonly: bool = False
+    ) -> None:
+        path = environment.path
+        self._environment = environment
+        self._readonly = readonly
+        self._keys = keys or KeyFile(path)
+        self._contents = ContentStore(path)
+        self._time = LedgerTime(clock, path / "clock")
+        self._signed: Signed | None = None
+        self._closed = False
+
+    @classmethod
+    def open(
+        cls, path: Path, clock: Clock, *, readonly: bool = False, keys: KeyStore | None = None
+    ) -> "Embedded":
+        return cls(open_checked(path, readonly=readonly), clock, keys, readonly)
+
+    @classmethod
+    def create(cls, path: Path, clock: Clock, signer: Signer, actor: str) -> "Embedded":
+        key = signer.verifier
+        data = {"format": FORMAT_VERSION, "origin": key.name, "key": str(key)}
+        genesis = Request([Command("start", LEDGER, LEDGER_ID, CREATE, data, actor, "controller")])
+        with new_directory(path, claim="private"):
+            KeyFile(path).save(signer)
+            environment = Environment.acquire(path, caches.TABLES, writable=True, create=True)
+            backend = cls(environment, clock, None)
+            backend._signed = Head(Frontier()), signer
+            try:
+                if isinstance(outcome := backend.submit([genesis])[0], Refused):
+                    raise outcome
+            except BaseException:
+                backend.close()
+                raise
+        return backend
+
+    def submit(self, requests: Sequence[Request]) -> list[Outcome]:
+        self._check_open()
+        if self._readonly or not self._environment.writable:
+            problem = "was opened read-only" if self._readonly else "can't be written by this user"
+            raise Unavailable("read_only", f"the ledger in {self._environment.path} {problem}")
+        outcomes: list[Outcome] = []
+        for is_own_act, group in groupby(requests, _is_own_act):
+            if not is_own_act:
+                outcomes += self._commit(list(group))
+                continue
+            # A rotation or an erasure has a commit to itself and a second half, outside LMDB.
+            # Checking the head does that half, so after a crash the next writer does it.
+            for request in group:
+                outcomes += self._commit([request])
+                self._signed = None
+                self._commit([])
+        return outcomes
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Snapshot]:
+        self._check_open()
+        with self._environment.read() as tables:
+            yield Snapshot(tables, self._contents)
+
+    def stage(self, stream: IO[Any], path: str) -> Content:
+        return self._contents.stage(stream, path)
+
+    def now(self) -> int:
+        with self.snapshot() as snapshot:
+            return self._time.now(parse_time(snapshot.event(snapshot.size - 1).at))
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._environment.release()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise Unavailable("closed", "this ledger handle is closed")
+
+    def _commit(self, requests: list[Request]) -> list[Outcome]:
+        outcomes, self._signed, count = self._environment.write(
+            lambda tables: self._write(tables, requests)
+        )
+        if count:
+            size = self._signed[0].frontier.size
+            log_event(logging.INFO, "committed", first_seq=size - count, records=count)
+        return [
+            outcome if isinstance(outcome, Refused) else [detached(each) for each in outcome]
+            for outcome in outcomes
+        ]
+
+    def _write(
+        self, tables: Transaction, requests: list[Request]
+    ) -> tuple[list[Outcome], Signed, int]:
+        log = Log(tables)
+        head, signer = self._current(log)
+        at = format_time(self._time.now(parse_time(head.last_at) if head.last_at else 0))
+        source = SnapshotSource(Snapshot(tables, self._contents))
+        draft = ChainedDraft(source, head.frontier.size, at, head.last_hash)
+        successor = None
+        if requests and _is_own_act(requests[0]) and requests[0].commands[0].trigger == ROTATE:
+            successor = Signer(signer.verifier.name)
+            requests = [_rotation(requests[0], head, signer, successor)]
+        outcomes = [draft.run_request(request) for request in requests]
+        if not draft.steps:
+            return outcomes, (head, signer), 0
+        if successor is not None:
+            self._keys.prepare(successor)
+            signer = successor
+        draft.close()
+        frontier = head.frontier.copy()
+        log.append(frontier, draft.records, draft.leaves)
+        self._update_caches(tables, draft)
+        note = sign_checkpoint(signer, frontier.size, frontier.root()).encode()
+        log.set_note(note)
+        head = Head(frontier, draft.leaves[-1].hex(), at, note)
+        return outcomes, (head, signer), len(draft.steps)
+
+    def _update_caches(self, tables: Transaction, draft: ChainedDraft) -> None:
+        stored: dict[tuple[str, str], Instance | None] = {}
+        for step in draft.steps:
+            event = step.event
+            stored.setdefault((event.machine, event.id), step.before)
+            for row in caches.history_rows(step):
+                tables.put(*row)
+            if event.machine == LEDGER:
+                caches.mark_erased(tables, event)
+        for key, before in stored.items():
+            if after := draft.instances[key]:
+                caches.store_instance(tables, draft, before, after)
+        if draft.contents:
+            self._contents.keep(tables, draft.contents)
+
+    def _current(self, log: Log) -> Signed:
+        """A head that this writer did not sign is checked, so that it never blesses a forgery."""
+        known = self._signed
+        if known and known[0].note == log.note() and known[0].frontier.size == log.size:
+            return known
+        try:
+            checkpoint = log.checkpoint()
+        except Invalid as error:
+            raise Unavailable("bad_head", f"{error.message}; run `stateledger verify`") from None
+        if known and checkpoint.size < known[0].frontier.size:
+            problem = f"had {known[0].frontier.size} records and now has {checkpoint.size}"
+            raise Unavailable("bad_head", f"the ledger was rolled back: it {problem}")
+        if known and checkpoint.note.is_signed_by(known[1].verifier):
+            signer = known[1]
+        else:
+            signer = self._keys.signer_of(checkpoint)
+        head = log.checked_head(checkpoint)
+        if erased := _erased_in_last_commit(log):
+            self._contents.wipe(log.tables, erased)
+            log_event(logging.INFO, "erasure_finished", pieces=len(erased))
+        return head, signer
+
+
+def _is_own_act(request: Request) -> bool:
+    return bool(request.commands) and request.commands[0].machine == LEDGER
+
+
+def _rotation(request: Request, head: Head, old: Signer, new: Signer) -> Request:
+    key = str(new.verifier)
+    signature = old.sign(rotation_statement(head.frontier.size, head.last_hash, key))
+    data = {"key": key, "signature": to_base64(signature)}
+    return Request([replace(request.commands[0], data=data)])
+
+
+def _erased_in_last_commit(log: Log) -> list[Reference]:
+    erased, seq = [], log.size - 1
+    while seq > 0 and (references := erased_by(log.event(seq))):
+        erased += references
+        seq -= 1
+    return erased

@@ -1,0 +1,339 @@
+"""`Ledger`: the handle that a program holds."""
+
+import logging
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from stateledger.eventstore.errors import Refused
+from stateledger.eventstore.keys import Signer, is_key_name
+from stateledger.eventstore.records import Event
+from stateledger.eventstore.telemetry import log
+from stateledger.eventstore.text import StrPath
+from stateledger.eventstore.values import bad_value, check_id
+
+from . import commands, upkeep
+from .acts import ROTATE
+from .batch import Batch
+from .clock import Clock, system_clock
+from .commands import Payload
+from .definition import CREATE
+from .embedded import Embedded
+from .instance import Instance
+from .machine import Machine
+from .port import Backend, Command, Request
+from .refusals import unknown_instance
+from .snapshot import Snapshot
+from .system import CATALOG, LEDGER, LEDGER_ID
+from .verification import Check, Progress, Report, verify
+
+CallerRole = Literal["agent", "controller"]
+
+_batches: ContextVar[dict["Ledger", Batch]] = ContextVar("stateledger_batches")
+
+
+class Ledger:
+    """A ledger, from `create` or `open`. Any number of threads and processes may share one."""
+
+    def __init__(self, backend: Backend, path: Path, role: CallerRole, actor: str) -> None:
+        self._backend = backend
+        self.path = path
+        self.role = role
+        self.actor = actor
+
+    @classmethod
+    def create(
+        cls,
+        path: StrPath,
+        *,
+        origin: str | None = None,
+        actor: str | None = None,
+        clock: Clock = system_clock,
+    ) -> Self:
+        """Make a ledger, with a new key, in a directory that is empty or absent.
+
+        `origin` is its name in checkpoints and keys; by default a random one.
+        """
+        origin = f"stateledger/{os.urandom(8).hex()}" if origin is None else origin
+        check_id(origin, "origin")
+        if not is_key_name(origin):
+            raise bad_value("origin", "must be printable ASCII, with no space and no +")
+        actor = _actor(actor)
+        backend = Embedded.create(Path(path), clock, Signer(origin), actor)
+        return cls(backend, Path(path).resolve(), "controller", actor)
+
+    @classmethod
+    def open(
+        cls,
+        path: StrPath,
+        *,
+        role: CallerRole = "controller",
+        actor: str | None = None,
+        readonly: bool = False,
+        clock: Clock = system_clock,
+    ) -> Self:
+        """Open a ledger that exists. The key is needed only to write."""
+        commands.check_role(role, "controller")
+        actor = _actor(actor)
+        backend = Embedded.open(Path(path), clock, readonly=readonly)
+        return cls(backend, Path(path).resolve(), role, actor)
+
+    def close(self) -> None:
+        self._backend.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def origin(self) -> str:
+        return str(self.get(LEDGER, LEDGER_ID).context["origin"])
+
+    @property
+    def key(self) -> str:
+        """The verifier key of the key that signs now."""
+        return str(self.get(LEDGER, LEDGER_ID).context["key"])
+
+    def declare(self, machine: Machine) -> bool:
+        """Record a machine. Returns False, and writes nothing, if it is already recorded."""
+        return self._declare(machine, self.role)
+
+    def start(
+        self,
+        machine: str,
+        id: str,
+        data: Payload = None,
+        *,
+        version: int | None = None,
+        idempotency_key: str | None = None,
+        actor: str | None = None,
+        role: CallerRole | None = None,
+    ) -> Instance:
+        """Create an instance, under the highest declared version unless one is given."""
+        command = self._command(
+            "start", machine, id, CREATE, data, actor, role, None, idempotency_key, version
+        )
+        return self._run(command)
+
+    def fire(
+        self,
+        machine: str,
+        id: str,
+        trigger: str,
+        data: Payload = None,
+        *,
+        expected_revision: int | None = None,
+        idempotency_key: str | None = None,
+        actor: str | None = None,
+        role: CallerRole | None = None,
+    ) -> Instance:
+        """Take a transition, with its follow-ups, or raise `Refused` and write nothing."""
+        command = self._command(
+            "fire", machine, id, trigger, data, actor, role, expected_revision, idempotency_key
+        )
+        return self._run(command)
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        """Commit this thread's or task's commands together on exit, or none of them.
+
+        Results inside are provisional. If an instance that the batch read has changed by the
+        time it ends, it is refused as `conflict`.
+        """
+        outer = self._batch()
+        batch = outer or Batch(self._backend)
+        mark, token = batch.mark(), _batches.set(_batches.get({}) | {self: batch})
+        try:
+            yield
+        except BaseException:
+            commands.discard_staged(batch.roll_back(mark))
+            raise
+        finally:
+            _batches.reset(token)
+            batch.is_open = outer is not None
+        if outer is None and batch.commands:
+            self._submit(batch.request())
+
+    def get(self, machine: str, id: str, *, at: int | None = None) -> Instance:
+        """The instance now, or as it was just after record `at`."""
+        if at is None and (batch := self._batch()):
+            check_id(id)
+            if found := batch.find(machine, id):
+                return found
+            raise unknown_instance(machine, id)
+        with self.snapshot() as snapshot:
+            return snapshot.get(machine, id, at=at)
+
+    def find(self, machine: str, id: str) -> Instance | None:
+        """Like `get`, but None if there is no such instance."""
+        if batch := self._batch():
+            return batch.find(machine, id)
+        with self.snapshot() as snapshot:
+            return snapshot.find(machine, id)
+
+    def history(
+        self, machine: str, id: str, *, after: int = -1, limit: int | None = None
+    ) -> list[Event]:
+        """An instance's committed events with a `seq` past `after`, oldest first."""
+        with self.snapshot() as snapshot:
+            return snapshot.history(machine, id, after=after, limit=limit)
+
+    def instances(
+        self,
+        machine: str,
+        *,
+        state: str | None = None,
+        after: str | None = None,
+        limit: int | None = None,
+    ) -> list[Instance]:
+        """Committed instances, by id. For the next page, give the last id as `after`."""
+        with self.snapshot() as snapshot:
+            return snapshot.instances(machine, state=state, after=after, limit=limit)
+
+    def content(self, seq: int, field: str) -> bytes:
+        """What a private field of record `seq` held."""
+        with self.snapshot() as snapshot:
+            return snapshot.content(seq, field)
+
+    def snapshot(self) -> AbstractContextManager[Snapshot]:
+        """For several reads of one moment, and for the reads that `Ledger` does not repeat."""
+        return self._backend.snapshot()
+
+    def checkpoint(self) -> str:
+        """The signed head. Kept elsewhere, it exposes any later rewrite of what it covers."""
+        with self.snapshot() as snapshot:
+            return snapshot.checkpoint()
+
+    def verify(
+        self,
+        *,
+        trust: str | None = None,
+        since: str | None = None,
+        rules: Iterable[Machine] | None = None,
+        checks: Sequence[Check] = (),
+        progress: Progress | None = None,
+    ) -> Report:
+        """Replay the ledger from genesis. See `stateledger.engine.verify`."""
+        return verify(
+            self.path, trust=trust, since=since, rules=rules, checks=checks, progress=progress
+        )
+
+    def export(self, path: StrPath, *, content: bool = False) -> int:
+        """Write the log as plain files, with private content only on request. Returns its size."""
+        with self.snapshot() as snapshot:
+            return upkeep.export(snapshot, Path(path), content)
+
+    def rotate_key(self) -> str:
+        """Retire the signing key for a new one, on record. Returns the new verifier key."""
+        self._refuse_in_batch("rotate_key")
+        command = Command("fire", LEDGER, LEDGER_ID, ROTATE, {}, self.actor, self.role)
+        return str(self._run(command).context["key"])
+
+    def erase(self, machine: str, id: str, *, reason: str) -> int:
+        """Destroy an instance's private content, on record. Returns how many pieces there were."""
+        self._refuse_in_batch("erase")
+        while True:
+            with self.snapshot() as snapshot:
+                request, count = upkeep.erasure(
+                    snapshot, machine, id, reason, self.actor, self.role
+                )
+            try:
+                self._submit(request)
+                return count
+            except Refused as refused:
+                if refused.code != "conflict":
+                    raise
+
+    def _declare(self, machine: Machine, role: str) -> bool:
+        if not isinstance(machine, Machine):
+            raise bad_value("machine", f"must be a Machine, not {type(machine).__name__}")
+        while True:
+            entry = self.find(CATALOG, machine.name)
+            if entry and (known := entry.context["versions"].get(str(machine.version))):
+                if known["digest"] == machine.digest:
+                    return False
+                with self.snapshot() as snapshot:
+                    raise commands.definition_changed(machine, snapshot)
+            command = commands.declaration(machine, entry is None, self.actor, role)
+            command.expected_revision = entry.revision if entry else 0
+            try:
+                self._run(command)
+                return True
+            except Refused as refused:
+                if refused.code != "conflict":
+                    raise
+
+    def _command(
+        self,
+        op: Any,
+        machine: str,
+        id: str,
+        trigger: str,
+        data: Payload,
+        actor: str | None,
+        role: str | None,
+        expected_revision: int | None = None,
+        key: str | None = None,
+        version: int | None = None,
+    ) -> Command:
+        commands.check_target(machine, id, trigger)
+        commands.check_options(actor, expected_revision, key, version)
+        if role is not None:
+            commands.check_role(role, self.role)
+        fields = commands.payload(data, self._backend)
+        actor, role = actor or self.actor, role or self.role
+        return Command(
+            op, machine, id, trigger, fields, actor, role, version, expected_revision, key
+        )
+
+    def _run(self, command: Command) -> Instance:
+        batch = self._batch()
+        if batch is None:
+            return self._submit(Request([command]))[0]
+        try:
+            return batch.run(command)
+        except BaseException as error:
+            commands.discard_staged([command])
+            _log_refusal(error)
+            raise
+
+    def _submit(self, request: Request) -> list[Instance]:
+        try:
+            (outcome,) = self._backend.submit([request])
+        finally:
+            commands.discard_staged(request.commands)
+        if isinstance(outcome, Refused):
+            _log_refusal(outcome)
+            raise outcome
+        return outcome
+
+    def _batch(self) -> Batch | None:
+        # A task that was started inside a batch inherits it, and may outlive it.
+        batch = _batches.get(_NO_BATCHES).get(self)
+        return batch if batch is not None and batch.is_open else None
+
+    def _refuse_in_batch(self, what: str) -> None:
+        if self._batch() is not None:
+            raise Refused(
+                "in_batch", f"{what} needs a commit of its own, so it can't be in a batch"
+            )
+
+
+_NO_BATCHES: dict[Ledger, Batch] = {}
+
+
+def _actor(given: str | None) -> str:
+    actor = commands.default_actor() if given is None else given
+    check_id(actor, "actor")
+    return actor
+
+
+def _log_refusal(error: BaseException) -> None:
+    if isinstance(error, Refused):
+        named = {key: error.details.get(key) for key in ("machine", "id", "trigger", "guard")}
+        log(logging.INFO, "refused", code=error.code, **{k: v for k, v in named.items() if v})

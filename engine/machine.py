@@ -1,0 +1,95 @@
+"""`Machine`: a declaration that has been checked."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from stateledger.eventstore.errors import Refused
+from stateledger.eventstore.text import StrPath, parse_json, read_text
+
+from .declaration import define
+from .definition import Definition
+from .diagram import mermaid
+from .errors import bad_declaration
+from .program import Program
+from .soundness import check_machine_name
+
+
+class Machine:
+    """A declared state machine. A mistake raises `Refused`, naming its place.
+
+    The keywords, or the keys of the one mapping, are those of a TOML declaration.
+    """
+
+    _is_system = False
+
+    def __init__(self, declaration: Mapping[str, Any] | None = None, /, **fields: Any) -> None:
+        fields = {**(declaration or {}), **fields}
+        self._definition = define(fields)
+        check_machine_name(self._definition.name, "name", system=self._is_system)
+        self._program = Program(self._definition)
+        self.description: str = fields.get("description") or ""
+        self.digest = self._definition.digest
+
+    @classmethod
+    def load(cls, path: StrPath) -> "Machine":
+        """Read a TOML or JSON declaration."""
+        source = os.fspath(path)
+        text = read_text(path)
+        is_json = source.lower().endswith(".json") or text.lstrip().startswith(("{", '"'))
+        declaration = parse_json(text, source) if is_json else _parse_toml(text, source)
+        try:
+            if not isinstance(declaration, dict):
+                raise bad_declaration("the declaration", "must be a JSON object")
+            return cls(declaration)
+        except Refused as refusal:
+            message = f"{source}: {refusal.message}"
+            raise Refused("bad_declaration", message, **refusal.details, file=source) from None
+
+    @classmethod
+    def _of(cls, definition: Definition, program: Program) -> "Machine":
+        machine = cls.__new__(cls)
+        machine._definition, machine._program = definition, program
+        machine.description, machine.digest = "", definition.digest
+        return machine
+
+    @property
+    def name(self) -> str:
+        return self._definition.name
+
+    @property
+    def version(self) -> int:
+        return self._definition.version
+
+    @property
+    def states(self) -> list[str]:
+        return list(self._definition.states)
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        """The flat table that a ledger records, as JSON."""
+        return self._definition.recorded()
+
+    def diagram(self) -> str:
+        """A Mermaid state diagram."""
+        return mermaid(self._definition)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Machine) and other.digest == self.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __repr__(self) -> str:
+        return f"<Machine {self.name} version {self.version}>"
+
+
+def _parse_toml(text: str, source: str) -> Any:
+    import tomllib
+
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Refused(
+            "bad_declaration", f"{source} is not valid TOML: {error}", file=source
+        ) from None

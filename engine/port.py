@@ -1,0 +1,57 @@
+"""The narrow port: every write goes through `submit`, and every read through a snapshot."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import IO, TYPE_CHECKING, Any, Literal, Protocol
+
+import msgspec
+
+from stateledger.eventstore.content import Content
+from stateledger.eventstore.errors import Refused
+
+from .instance import Instance
+
+if TYPE_CHECKING:
+    from .snapshot import Snapshot
+
+
+class Command(msgspec.Struct, gc=False):
+    op: Literal["start", "fire", "migrate"]
+    machine: str
+    id: str
+    trigger: str
+    data: dict[str, Any]
+    """JSON, already copied; a private field may be `Content`."""
+    actor: str
+    role: str
+    version: int | None = None
+    """To start under or to migrate to. None is the highest that is declared."""
+    expected_revision: int | None = None
+    idempotency_key: str | None = None
+
+
+class Request(msgspec.Struct, gc=False):
+    """Commands that commit together or not at all."""
+
+    commands: list[Command]
+    reads: list[tuple[str, str, int]] = []
+    """Machine, id and revision of what the caller relied on; revision 0 for what was absent."""
+
+
+Outcome = list[Instance] | Refused
+"""For each command of a request, its instance once the command's follow-ups have run."""
+
+
+class Backend(Protocol):
+    def submit(self, requests: Sequence[Request]) -> list[Outcome]:
+        """The requests may share a commit, but one's refusal spoils none of the others."""
+
+    def snapshot(self) -> AbstractContextManager["Snapshot"]: ...
+
+    def stage(self, stream: IO[Any], path: str) -> Content:
+        """Take in streamed private content, ahead of the command that will carry it."""
+
+    def now(self) -> int:
+        """The time, in microseconds, that a commit would have."""
+
+    def close(self) -> None: ...

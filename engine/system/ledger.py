@@ -1,0 +1,46 @@
+"""The ledger itself: its genesis, its key and its erasures."""
+
+from typing import Any
+
+_CONTENT = {"fields": {"seq": "int", "commitment": "str", "size": "int"}}
+
+DECLARATION: dict[str, Any] = {
+    "name": "_ledger",
+    "description": "The ledger's own life. Its one instance, `self`, is created by record 0.",
+    "states": ["live"],
+    "initial": "live",
+    "context": {"origin": "str", "key": "str"},
+    "create": {
+        "by": "controller",
+        "data": {"format": "int", "origin": "text", "key": "text"},
+        "require": {"first": "seq == 0 and id == 'self'", "known_format": "data.format == 1"},
+        "set": {"origin": "data.origin", "key": "data.key"},
+    },
+    "transitions": [
+        {
+            "trigger": "rotate",
+            "source": "*",
+            "dest": "=",
+            "by": "controller",
+            "data": {"key": "text", "signature": "text"},
+            "require": {"new_key": "data.key != ctx.key"},
+            "set": {"key": "data.key"},
+        },
+        {
+            "trigger": "erase",
+            "source": "*",
+            "dest": "=",
+            "by": "controller",
+            "data": {
+                "machine": "str",
+                "id": "str",
+                "reason": "text",
+                "content": {"type": "list", "items": _CONTENT, "min": 1},
+            },
+            "require": {
+                "instance_exists": "get(data.machine, data.id) is not None",
+                "content_is_past": "all(0 < item.seq < seq for item in data.content)",
+            },
+        },
+    ],
+}

@@ -1,0 +1,104 @@
+"""Work on a whole ledger: exporting it, erasing from it, and remaking its caches."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+from stateledger.eventstore import content
+from stateledger.eventstore.content import ContentStore, Entry, Reference
+from stateledger.eventstore.errors import Invalid, damaged
+from stateledger.eventstore.exports import write_export
+from stateledger.eventstore.log import Log
+from stateledger.eventstore.records import key_seq
+from stateledger.eventstore.telemetry import log as log_event
+from stateledger.eventstore.text import StrPath
+from stateledger.eventstore.transaction import Transaction
+from stateledger.eventstore.values import clean
+
+from . import caches
+from .acts import ERASE, erased_by
+from .directory import open_checked
+from .port import Command, Request
+from .snapshot import Snapshot
+from .system import LEDGER, LEDGER_ID
+from .verification.replay import Replay
+from .verification.report import Progress, reporting
+
+# Keeps an erasure's record well under the limit on a record's size.
+_PIECES_A_RECORD = 5000
+
+
+def export(snapshot: Snapshot, path: Path, with_content: bool) -> int:
+    try:
+        return write_export(path, snapshot._log, _stored(snapshot) if with_content else None)
+    except Invalid as error:
+        raise damaged(error.message) from None
+
+
+def _stored(snapshot: Snapshot) -> Iterator[tuple[Reference, Iterator[bytes]]]:
+    for key, raw in snapshot._tables.scan(content.TABLE):
+        entry = Entry.decode(raw)
+        if not entry.erased:
+            reference = Reference(key_seq(key[:8]), key[8:].hex(), entry.size)
+            yield reference, snapshot._contents.stored(reference, entry)
+
+
+def erasure(
+    snapshot: Snapshot, machine: str, id: str, reason: str, actor: str, role: str
+) -> tuple[Request, int]:
+    """The request that erases what an instance still has, and the number of pieces."""
+    instance = snapshot.get(machine, id)
+    named = {
+        reference
+        for event in snapshot._history(instance, -1)
+        for reference in snapshot._references(event).values()
+    }
+    pieces = [each._asdict() for each in sorted(named) if not snapshot._entry(each).erased]
+    data = {"machine": machine, "id": id, "reason": clean(reason, "reason")}
+    commands = [
+        Command("fire", LEDGER, LEDGER_ID, ERASE, data | {"content": part}, actor, role)
+        for start in range(0, len(pieces), _PIECES_A_RECORD)
+        for part in [pieces[start : start + _PIECES_A_RECORD]]
+    ]
+    own = snapshot.get(LEDGER, LEDGER_ID)
+    reads = [(machine, id, instance.revision), (LEDGER, LEDGER_ID, own.revision)]
+    return Request(commands, reads), len(pieces)
+
+
+def rebuild(path: StrPath, *, progress: Progress | None = None) -> int:
+    """Remake every cache by replay, in one commit, and return the ledger's size.
+
+    It needs no key. If the log does not verify, it raises `Invalid` and changes nothing.
+    """
+    environment = open_checked(Path(path), readonly=False)
+    contents = ContentStore(environment.path)
+    try:
+        if environment.lacks_tables:
+            environment.create_missing_tables()
+        size = environment.write(lambda tables: _refill(tables, contents, progress))
+    finally:
+        environment.release()
+    log_event(logging.INFO, "rebuilt", size=size)
+    return size
+
+
+def _refill(tables: Transaction, contents: ContentStore, progress: Progress | None) -> int:
+    log, pack_end = Log(tables), 0
+    erased: list[Reference] = []
+    for table in caches.CACHES:
+        tables.clear(table)
+    replay = Replay(log.checkpoint())
+    for step, nodes in replay.run(reporting(log.records(), log.size, progress)):
+        log.store_nodes(step.event.seq + 1, nodes)
+        for row in caches.history_rows(step):
+            tables.put(*row)
+        if step.move.private and step.event.cause is None:
+            for reference in caches.references(step, step.event.seq):
+                pack_end = content.index_content(tables, reference, pack_end).end
+        caches.mark_erased(tables, step.event)
+        erased += erased_by(step.event)
+    replay.check_head()
+    for instance in replay.world.instances.values():
+        caches.store_instance(tables, replay.world, None, instance)
+    contents.wipe(tables, erased)
+    return log.size

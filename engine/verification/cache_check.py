@@ -1,0 +1,117 @@
+"""Compare a ledger's caches with what replay gives."""
+
+from collections import Counter
+
+import msgspec
+
+from stateledger.eventstore import content, log
+from stateledger.eventstore.content import Entry, Reference
+from stateledger.eventstore.errors import Error, Invalid
+from stateledger.eventstore.records import canonical, encode, key_seq
+from stateledger.eventstore.transaction import Transaction
+from stateledger.eventstore.values import show
+
+from .. import caches
+from ..decision import Step
+from ..instance import decode_instance
+from ..refusals import name_of
+from .replay import MemoryWorld
+
+
+class CacheCheck:
+    """Looks up each row that should exist and counts them, so it holds none in memory.
+
+    A fault waits for `finish`: a changed record spoils caches too, and it is the real finding.
+    """
+
+    def __init__(self, tables: Transaction) -> None:
+        self._tables = tables
+        self._counts: Counter[str] = Counter({log.HEAD: 1})
+        self._pack_end = 0
+        self._fault: Invalid | None = None
+        for table in caches.CACHES:
+            if table not in tables.handles:
+                self._note(table, "is missing")
+
+    def nodes(self, size: int, nodes: list[bytes]) -> None:
+        for level in range(log.LOWEST_STORED_LEVEL, len(nodes)):
+            if not self._has(log.TREE, log.node_key(size, level), nodes[level]):
+                self._note(log.TREE, f"has a wrong node over record {size - 1}")
+
+    def history(self, step: Step) -> None:
+        event = step.event
+        for table, key, value in caches.history_rows(step):
+            if self._has(table, key, value):
+                continue
+            if table == caches.IDEMPOTENCY:
+                self._check_not_repeated(key, event.seq)
+            self._note(table, f"is wrong about record {event.seq}")
+
+    def content(self, reference: Reference) -> Entry:
+        """Where the content must lie, and whether the index calls it erased."""
+        entry = Entry(self._pack_end, reference.size)
+        self._pack_end = entry.end
+        erased = entry._replace(erased=True)
+        if self._get(content.TABLE, reference.key) == erased.encode():
+            entry = erased
+        if not self._has(content.TABLE, reference.key, entry.encode()):
+            self._note(content.TABLE, f"is wrong about record {reference.seq}")
+        return entry
+
+    def erasure(self, reference: Reference) -> None:
+        raw = self._get(content.TABLE, reference.key)
+        if raw is not None and not raw.endswith(b"\x01"):
+            self._note(content.TABLE, f"does not show the erasure in record {reference.seq}")
+
+    def finish(self, world: MemoryWorld) -> None:
+        for instance in world.instances.values():
+            key = caches.instance_key(instance.machine, instance.id)
+            rows = [(caches.INSTANCES, key, encode(instance))]
+            rows += ((table, key, b"") for table, key in caches.lookup_rows(world, instance))
+            for table, key, value in rows:
+                if not self._has(table, key, value):
+                    self._note(table, f"is wrong about {name_of(instance.machine, instance.id)}")
+        if self._fault is None:
+            for table in (log.HEAD, *caches.CACHES):
+                if extra := self._tables.count(table) - self._counts[table]:
+                    self._note(table, f"has {extra} row(s) that no record accounts for")
+        if self._fault is not None:
+            raise self._fault
+
+    def _get(self, table: str, key: bytes) -> bytes | None:
+        return self._tables.get(table, key) if table in self._tables.handles else None
+
+    def _has(self, table: str, key: bytes, value: bytes) -> bool:
+        self._counts[table] += 1
+        stored = self._get(table, key)
+        if stored == value:
+            return True
+        return table in (caches.INSTANCES, caches.SNAPSHOTS) and _same_instance(stored, value)
+
+    def _check_not_repeated(self, key: bytes, seq: int) -> None:
+        """The index holds one record for a key, so a second use shows as a mismatch."""
+        other = key_seq(self._get(caches.IDEMPOTENCY, key) or b"")
+        try:
+            repeated = log.Log(self._tables).event(other).idempotency_key == key.decode()
+        except (Error, OverflowError):
+            return
+        if repeated:
+            raise repeated_key(key.decode(), max(seq, other))
+
+    def _note(self, table: str, problem: str) -> None:
+        message = f"the {table} index {problem}; `stateledger rebuild` remakes it from the records"
+        self._fault = self._fault or Invalid("bad_cache", message, index=table)
+
+
+def repeated_key(key: str, seq: int) -> Invalid:
+    message = f"its idempotency key {show(key)} was used by an earlier record"
+    return Invalid("illegal_step", message, seq, refusal="conflict")
+
+
+def _same_instance(stored: bytes | None, expected: bytes) -> bool:
+    """Another release may spell a number or order a map differently."""
+    try:
+        found, due = (decode_instance(each or b"") for each in (stored, expected))
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return False
+    return canonical(found) == canonical(due)

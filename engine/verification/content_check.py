@@ -1,0 +1,74 @@
+"""Check private content against its commitments, and each gap against the erasure records."""
+
+from collections.abc import Callable, Iterable
+from itertools import chain
+
+from stateledger.eventstore.content import Reference, matches
+from stateledger.eventstore.errors import Invalid
+from stateledger.eventstore.records import Event
+
+from .. import caches
+from ..acts import erased_by
+from ..decision import Step
+from ..refusals import name_of
+from .report import Report
+
+Stored = Callable[[Reference], Iterable[bytes]]
+"""Gives the salt and content of a reference: nothing, if it is absent or said to be erased."""
+
+
+class ContentCheck:
+    """Holds in memory only what is absent and not yet explained by an erasure."""
+
+    def __init__(self, stored: Stored | None) -> None:
+        self._stored = stored
+        self._absent: dict[Reference, set[tuple[str, str]]] = {}
+        self._altered: set[Reference] = set()
+        self._pieces = 0
+        self._erased = 0
+
+    def observe(self, step: Step, command_seq: int) -> None:
+        event = step.event
+        for reference in caches.references(step, command_seq):
+            if event.cause is None:
+                self._pieces += 1
+                self._look_up(reference)
+            if reference in self._absent:
+                self._absent[reference].add((event.machine, event.id))
+
+    def erasure(self, event: Event) -> None:
+        owner = event.data.get("machine", ""), event.data.get("id", "")
+        for reference in erased_by(event):
+            self._erased += 1
+            if owner not in self._absent.pop(reference, {owner}):
+                problem = f"it erases content that is not of {name_of(*owner)}"
+                raise Invalid("illegal_step", problem, event.seq, refusal="wrong_content")
+
+    def finish(self, report: Report, erased_since: Callable[[Reference], bool]) -> None:
+        """`erased_since` knows of erasures after the snapshot, which reach into its content."""
+        for reference in self._absent:
+            if not erased_since(reference):
+                state = (
+                    "does not match its commitment" if reference in self._altered else "is missing"
+                )
+                problem = f"its private content {state}, and no record erases it"
+                raise Invalid("bad_content", problem, reference.seq)
+        if self._absent:
+            report.not_checked.append("private content that was erased during the verification")
+        if self._stored is None and self._pieces:
+            report.not_checked.append(f"private content: the export leaves it out ({self._pieces})")
+        elif self._pieces:
+            erased = f", {self._erased} erased on record" if self._erased else ""
+            report.checked.append(
+                f"private content against its commitments ({self._pieces}{erased})"
+            )
+
+    def _look_up(self, reference: Reference) -> None:
+        if self._stored is None:
+            return
+        chunks = iter(self._stored(reference))
+        first = next(chunks, b"")
+        if not matches(reference, chain([first], chunks)):
+            self._absent[reference] = set()
+            if first.strip(b"\0"):
+                self._altered.add(reference)

@@ -1,0 +1,73 @@
+"""What a verification found, and the way for a higher layer to add a check to it."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any, Literal, Protocol
+
+import msgspec
+
+from stateledger.eventstore.records import Event
+
+from ..instance import Instance
+
+Progress = Callable[[int, int], None]
+"""Called now and then with the number of records done and the number in all."""
+
+
+class Replayed(msgspec.Struct):
+    """A definition that the ledger declared."""
+
+    name: str
+    version: int
+    digest: str
+    seq: int
+    status: Literal["shipped", "pinned", "not pinned"] = "not pinned"
+
+
+class Report(msgspec.Struct):
+    ok: bool = False
+    size: int = 0
+    """The number of records; on failure, of those that passed before it."""
+    root: str | None = None
+    """The Merkle root in base64, as a checkpoint has it; None on failure."""
+    origin: str | None = None
+    keys: list[str] = []
+    """The verifier keys, from genesis to the current one."""
+    definitions: list[Replayed] = []
+    checked: list[str] = []
+    not_checked: list[str] = []
+    seq: int | None = None
+    """The first bad record, where the fault lies in one."""
+    code: str | None = None
+    error: str | None = None
+    details: dict[str, Any] = {}
+
+
+class Check(Protocol):
+    """A further check, which raises `Invalid` to fail the verification.
+
+    Make it before the verification starts: what it compares must be no newer than the snapshot.
+    """
+
+    @property
+    def topic(self) -> str:
+        """What it checks, such as "views"."""
+
+    @property
+    def machines(self) -> Collection[str] | None:
+        """Those whose events it wants; None for all."""
+
+    def observe(self, event: Event, instance: Instance) -> None:
+        """Called for each legal step, with the instance after it. Must change neither."""
+
+    def finish(self, report: Report) -> None:
+        """Called once all else has passed. Adds to `checked` or `not_checked`."""
+
+
+def reporting(records: Iterable[bytes], total: int, progress: Progress | None) -> Iterable[bytes]:
+    def counted(report: Progress) -> Iterator[bytes]:
+        for done, record in enumerate(records):
+            if done % 4096 == 0:
+                report(done, max(total, done))
+            yield record
+
+    return records if progress is None else counted(progress)

@@ -1,0 +1,283 @@
+"""Private content: kept beside the log, where it can be erased, under a salted commitment.
+
+Content is stored after its 32-byte salt. Small content goes into one pack file, so that a
+commit costs one more sync and no directory update; large content gets a file of its own.
+A place in the pack follows from the log alone, so the index of places is only a cache.
+"""
+
+import os
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from hashlib import sha256
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from .errors import Invalid, Refused, Unavailable
+from .files import cannot_write, private_opener, sync_directory
+from .records import seq_key
+from .tables import Tables, WritableTables
+from .transaction import Transaction
+from .values import MAX_CONTENT_BYTES, MAX_INT, SPACES, bad_value, over_limit
+
+TABLE = "content"
+SALT_BYTES = 32
+MAX_PACKED_BYTES = 64 * 1024
+CHUNK_BYTES = 1 << 20
+_PACK_GROWTH_BYTES = 256 * 1024
+_ENTRY = struct.Struct(">QQ?")
+
+
+class Reference(NamedTuple):
+    """What the log says of one piece of content."""
+
+    seq: int
+    """The record that brought it: a command's own, never a follow-up."""
+    commitment: str
+    size: int
+
+    @property
+    def key(self) -> bytes:
+        return seq_key(self.seq) + bytes.fromhex(self.commitment)
+
+
+class Entry(NamedTuple):
+    """A row of the index. Large content takes no room in the pack."""
+
+    offset: int
+    size: int
+    erased: bool = False
+
+    @property
+    def packed(self) -> bool:
+        return self.size <= MAX_PACKED_BYTES
+
+    @property
+    def end(self) -> int:
+        return self.offset + (SALT_BYTES + self.size if self.packed else 0)
+
+    def encode(self) -> bytes:
+        return _ENTRY.pack(*self)
+
+    @classmethod
+    def decode(cls, raw: bytes) -> "Entry":
+        if len(raw) != _ENTRY.size or raw[-1] > 1:
+            raise Invalid("bad_cache", f"the {TABLE} index holds a malformed row", index=TABLE)
+        return cls(*_ENTRY.unpack(raw))
+
+
+class Content:
+    """Content on its way into a commit: in memory, or in a staged file if it was streamed."""
+
+    def __init__(
+        self, salt: bytes, commitment: str, size: int, body: bytes | Path, blank: bool
+    ) -> None:
+        self.salt = salt
+        self.commitment = commitment
+        self.size = size
+        self.body = body
+        self.blank = blank
+
+    @classmethod
+    def of(cls, body: bytes, path: str, salt: bytes | None = None) -> "Content":
+        _check_size(len(body), path)
+        salt = salt or os.urandom(SALT_BYTES)
+        return cls(salt, commit_to(salt, [body]), len(body), body, _is_blank(body))
+
+    def chunks(self) -> Iterator[bytes]:
+        if isinstance(self.body, bytes):
+            yield self.body
+        else:
+            yield from read_range(self.body, SALT_BYTES, self.size)
+
+    def discard(self) -> None:
+        if isinstance(self.body, Path):
+            self.body.unlink(missing_ok=True)
+
+    def __repr__(self) -> str:
+        return f"<private, {self.size} bytes>"
+
+
+class ContentStore:
+    def __init__(self, ledger_path: Path) -> None:
+        self.path = ledger_path / "private" / "content"
+        self.pack = self.path / "pack"
+
+    def stage(self, stream: IO[Any], path: str) -> Content:
+        """Read a stream to its end, in bounded memory, before any lock is taken."""
+        chunks = _stream_chunks(stream, path)
+        start = b""
+        while len(start) <= MAX_PACKED_BYTES:
+            if not (chunk := next(chunks, b"")):
+                return Content.of(start, path)
+            start += chunk
+        salt = os.urandom(SALT_BYTES)
+        staged = self.path / f"staged-{os.getpid()}-{os.urandom(8).hex()}"
+        digest, size, chunk = sha256(salt), 0, start
+        try:
+            self._make_directory()
+            with open(staged, "wb", opener=private_opener) as file:
+                file.write(salt)
+                while chunk:
+                    size += len(chunk)
+                    _check_size(size, path)
+                    digest.update(chunk)
+                    file.write(chunk)
+                    chunk = next(chunks, b"")
+                _sync(file)
+        except BaseException as error:
+            staged.unlink(missing_ok=True)
+            if isinstance(error, OSError):
+                raise cannot_write(self.path, error) from None
+            raise
+        return Content(salt, digest.hexdigest(), size, staged, blank=False)
+
+    def keep(self, transaction: Transaction, contents: Sequence[tuple[int, Content]]) -> None:
+        """Sync each record's content and index it. The commit that follows makes it real."""
+        self._make_directory()
+        start = end = pack_end(transaction)
+        packed: list[bytes] = []
+        for seq, content in sorted(contents, key=lambda each: (each[0], each[1].commitment)):
+            reference = Reference(seq, content.commitment, content.size)
+            entry = index_content(transaction, reference, end)
+            end = entry.end
+            if entry.packed:
+                packed += [content.salt, *content.chunks()]
+            else:
+                self._keep_file(content)
+        if packed:
+            self._write_pack(start, b"".join(packed))
+
+    def stored(self, reference: Reference, entry: Entry) -> Iterator[bytes]:
+        """The salt and then the content, unchecked; short if the file is."""
+        path = self.pack if entry.packed else self.path / reference.commitment
+        return read_range(path, entry.offset if entry.packed else 0, SALT_BYTES + entry.size)
+
+    def body(self, reference: Reference, entry: Entry) -> Iterator[bytes]:
+        """The content alone. It is checked as it goes by, in case it is erased meanwhile."""
+        digest, skip = sha256(), SALT_BYTES
+        for chunk in self.stored(reference, entry):
+            digest.update(chunk)
+            if not entry.packed or digest.hexdigest() == reference.commitment:
+                yield chunk[skip:]
+            skip = 0
+        if digest.hexdigest() != reference.commitment:
+            raise Refused("erased", f"the content of record {reference.seq} was erased")
+
+    def wipe(self, transaction: Transaction, references: Iterable[Reference]) -> None:
+        """Destroy erased content, and whatever a crashed writer left. Needs the write lock."""
+        ranges = [(pack_end(transaction), MAX_INT)]
+        for reference in references:
+            entry = entry_of(transaction, reference)
+            if entry is not None and entry.erased and entry.packed:
+                ranges.append((entry.offset, entry.end))
+        if self.pack.exists():
+            with open(self.pack, "r+b") as file:
+                size = file.seek(0, os.SEEK_END)
+                for start, end in ranges:
+                    file.seek(start)
+                    for offset in range(start, min(end, size), CHUNK_BYTES):
+                        file.write(bytes(min(CHUNK_BYTES, min(end, size) - offset)))
+                _sync(file)
+        files = set(self.path.glob("*")) - {self.pack}
+        if files:
+            for key, raw in transaction.scan(TABLE):
+                if not Entry.decode(raw).erased:
+                    files.discard(self.path / key[8:].hex())
+            for path in files:
+                path.unlink(missing_ok=True)
+            sync_directory(self.path)
+
+    def _keep_file(self, content: Content) -> None:
+        path = self.path / content.commitment
+        if isinstance(content.body, Path):
+            # Linked, not moved: the commit may be tried again after the map has grown.
+            path.unlink(missing_ok=True)
+            if not content.body.exists():
+                raise Unavailable("busy", "an erasure swept away the staged content; try again")
+            os.link(content.body, path)
+        else:
+            with open(path, "wb", opener=private_opener) as file:
+                file.write(content.salt)
+                file.write(content.body)
+                _sync(file)
+        sync_directory(self.path)
+
+    def _write_pack(self, offset: int, packed: bytes) -> None:
+        with open(self.pack, "r+b", opener=private_opener) as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(offset)
+            file.write(packed)
+            if offset + len(packed) > size:
+                # Overwriting allocated blocks syncs faster than growing the file each time.
+                file.write(bytes(_PACK_GROWTH_BYTES))
+            _sync(file)
+        if offset == 0:
+            sync_directory(self.path)
+
+    def _make_directory(self) -> None:
+        if not self.path.is_dir():
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            sync_directory(self.path.parent)
+
+
+def index_content(tables: WritableTables, reference: Reference, offset: int) -> Entry:
+    entry = Entry(offset, reference.size)
+    tables.put(TABLE, reference.key, entry.encode())
+    return entry
+
+
+def entry_of(tables: Tables, reference: Reference) -> Entry | None:
+    raw = tables.get(TABLE, reference.key)
+    return None if raw is None else Entry.decode(raw)
+
+
+def pack_end(transaction: Transaction) -> int:
+    last = transaction.last(TABLE)
+    return Entry.decode(last[1]).end if last else 0
+
+
+def commit_to(salt: bytes, chunks: Iterable[bytes]) -> str:
+    digest = sha256(salt)
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+def matches(reference: Reference, stored: Iterable[bytes]) -> bool:
+    """Whether a salt followed by content is what the log committed to."""
+    digest, size = sha256(), 0
+    for chunk in stored:
+        digest.update(chunk)
+        size += len(chunk)
+    return size == SALT_BYTES + reference.size and digest.hexdigest() == reference.commitment
+
+
+def read_range(path: Path, offset: int, size: int) -> Iterator[bytes]:
+    if not path.is_file():
+        return
+    with open(path, "rb", buffering=0) as file:
+        file.seek(offset)
+        while size and (chunk := file.read(min(size, CHUNK_BYTES))):
+            size -= len(chunk)
+            yield chunk
+
+
+def _stream_chunks(stream: IO[Any], path: str) -> Iterator[bytes]:
+    while chunk := stream.read(CHUNK_BYTES):
+        if not isinstance(chunk, bytes):
+            raise bad_value(path, "open the file in binary mode")
+        yield chunk
+
+
+def _is_blank(body: bytes) -> bool:
+    return len(body) <= MAX_PACKED_BYTES and not body.decode(errors="replace").strip(SPACES)
+
+
+def _check_size(size: int, path: str) -> None:
+    if size > MAX_CONTENT_BYTES:
+        raise over_limit("content size", f"{path}: larger than 1 GiB", path=path)
+
+
+def _sync(file: IO[bytes]) -> None:
+    file.flush()
+    getattr(os, "fdatasync", os.fsync)(file.fileno())

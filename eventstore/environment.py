@@ -1,0 +1,321 @@
+"""An LMDB environment that threads, handles and forked children can share safely.
+
+LMDB allows one open of a file in a process, can't resize or close under a live transaction,
+and can't be carried across a fork. So there is one `Environment` for each file, every
+transaction is counted, and each of those acts waits for a moment when none is live.
+"""
+
+import errno
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import lmdb
+
+from .errors import Unavailable, damaged
+from .integrity import DATA_FILE, structure_fault
+from .transaction import Handles, Transaction
+
+T = TypeVar("T")
+
+# Address space, not disk: the file is sparse, except on Windows.
+MAP_BYTES = 1 << 36 if sys.maxsize > 1 << 32 and sys.platform != "win32" else 1 << 26
+MAX_READERS = 1024
+QUIET_TIMEOUT_S = 30.0
+# The 0.9 engine's file format, whatever a later lmdb makes its default.
+_ENGINE = 0
+
+_shared: dict[tuple[int, int], "Environment"] = {}
+_shared_lock = threading.RLock()
+
+
+class Environment:
+    """Get one from `acquire`, and `release` it once."""
+
+    def __init__(self, path: Path, tables: Sequence[str]) -> None:
+        self.path = path
+        self._tables = tables
+        self.writable = False
+        self._users = 0
+        self._identity = (0, 0)
+        self._env: Any = None
+        self._handles = Handles()
+        self._gate = threading.Condition(threading.RLock())
+        self._live: dict[int, int] = {}
+        self._quiet_wanted = 0
+        self._inherited = False
+
+    @classmethod
+    def acquire(
+        cls, path: Path, tables: Sequence[str], *, writable: bool, create: bool = False
+    ) -> "Environment":
+        path = path.resolve()
+        with _shared_lock, _translated(path):
+            if create and not (path / DATA_FILE).exists():
+                with lmdb.open(str(path), max_dbs=len(tables), lib_version=_ENGINE) as env:
+                    for table in tables:
+                        env.open_db(table.encode())
+            identity = _identity(path)
+            environment = _shared.get(identity) or cls(path, tables)
+            environment._identity = identity
+            environment._users += 1
+            _shared[identity] = environment
+        try:
+            if writable and not environment.writable:
+                with environment._quiet():
+                    environment._close()
+                    environment.writable = True
+            with environment.read():
+                return environment
+        except BaseException:
+            environment.release()
+            raise
+
+    @classmethod
+    def is_open(cls, path: Path) -> bool:
+        return _identity(path) in _shared
+
+    def release(self) -> None:
+        with _shared_lock, self._gate:
+            self._users -= 1
+            self._close_if_unused()
+
+    @contextmanager
+    def read(self) -> Iterator[Transaction]:
+        transaction, thread = self._begin(write=False)
+        try:
+            yield transaction
+        except lmdb.Error as error:
+            raise _unavailable(self.path, error) from None
+        finally:
+            self._end(transaction, thread)
+
+    def write(self, work: Callable[[Transaction], T]) -> T:
+        """Run `work` and commit, on this thread: LMDB's write lock belongs to a thread.
+
+        `work` runs again if the map had to grow.
+        """
+        while True:
+            transaction, thread = self._begin(write=True)
+            try:
+                result = work(transaction)
+                transaction.raw.commit()
+                return result
+            except lmdb.MapFullError:
+                full_bytes = self._env.info()["map_size"]
+            except (lmdb.Error, OSError) as error:
+                raise _unavailable(self.path, error) from None
+            finally:
+                self._end(transaction, thread)
+            self._resize(2 * full_bytes)
+
+    @property
+    def lacks_tables(self) -> bool:
+        return len(self._handles) < len(self._tables)
+
+    def create_missing_tables(self) -> None:
+        with self._quiet(), _translated(self.path):
+            self._open()
+            for table in self._tables:
+                self._handles[table] = self._env.open_db(table.encode())
+
+    def _begin(self, write: bool) -> tuple[Transaction, int]:
+        thread = threading.get_ident()
+        while True:
+            with self._gate:
+                while self._quiet_wanted and thread not in self._live:
+                    self._gate.wait()
+                if self._env is None or self._inherited:
+                    self._open()
+                self._live[thread] = self._live.get(thread, 0) + 1
+            try:
+                return Transaction(self._begin_raw(write), self._handles), thread
+            except BaseException as error:
+                self._end(None, thread)
+                if isinstance(error, lmdb.MapResizedError):
+                    self._resize(2 * (self.path / DATA_FILE).stat().st_size)
+                elif isinstance(error, lmdb.Error):
+                    raise _unavailable(self.path, error) from None
+                else:
+                    raise
+
+    def _begin_raw(self, write: bool) -> Any:
+        try:
+            return self._env.begin(write=write)
+        except lmdb.ReadersFullError:
+            self._env.reader_check()
+            return self._env.begin(write=write)
+
+    def _end(self, transaction: Transaction | None, thread: int) -> None:
+        if self._inherited:
+            _abandoned.append(transaction)
+            return
+        if transaction is not None:
+            transaction.raw.abort()
+        with self._gate:
+            if self._live[thread] > 1:
+                self._live[thread] -= 1
+                return
+            del self._live[thread]
+            if self._quiet_wanted:
+                self._gate.notify_all()
+        if not self._users:
+            with _shared_lock, self._gate:
+                self._close_if_unused()
+
+    @contextmanager
+    def _quiet(self) -> Iterator[None]:
+        with self._gate:
+            self._refuse_if_inherited()
+            self._quiet_wanted += 1
+            try:
+                own = threading.get_ident() in self._live
+                if own or not self._gate.wait_for(lambda: not self._live, QUIET_TIMEOUT_S):
+                    problem = "must be remapped, and a snapshot in this process is still open"
+                    raise Unavailable("busy", f"{self.path} {problem}; close it and try again")
+                yield
+            finally:
+                self._quiet_wanted -= 1
+                self._gate.notify_all()
+
+    def _resize(self, size_bytes: int) -> None:
+        with self._quiet(), _translated(self.path):
+            self._open()
+            self._env.set_mapsize(max(size_bytes, self._env.info()["map_size"]))
+
+    def _open(self) -> None:
+        self._refuse_if_inherited()
+        if self._env is not None:
+            return
+        with _translated(self.path):
+            if _identity(self.path) != self._identity:
+                raise Unavailable("no_ledger", f"{self.path} was replaced while it was open")
+            env = _map(self.path, len(self._tables), self.writable)
+            try:
+                self._handles = _open_tables(env, self.path, self._tables)
+            except BaseException:
+                env.close()
+                raise
+        self._env = env
+
+    def _close(self) -> None:
+        if self._env is not None:
+            self._env.close()
+            self._env = None
+
+    def _close_if_unused(self) -> None:
+        if not (self._users or self._live or self._inherited):
+            self._close()
+            if _shared.get(self._identity) is self:
+                del _shared[self._identity]
+
+    def _refuse_if_inherited(self) -> None:
+        if self._inherited:
+            problem = "was in use when this process was forked, so the child can't use it"
+            raise Unavailable("forked", f"{self.path} {problem}; use the spawn start method")
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = (path / DATA_FILE).stat()
+    return status.st_dev, status.st_ino or hash(os.path.normcase(path.resolve()))
+
+
+def _map(path: Path, table_count: int, writable: bool) -> Any:
+    if (path / DATA_FILE).stat().st_size == 0:
+        raise damaged(f"{path / DATA_FILE} is empty")  # LMDB would start a new one in it.
+    lock_file = path / "lock.mdb"
+    lock = writable or os.access(lock_file if lock_file.exists() else path, os.W_OK)
+    map_bytes = MAP_BYTES
+    while True:
+        try:
+            return lmdb.open(
+                str(path),
+                map_size=map_bytes,
+                max_dbs=table_count,
+                max_readers=MAX_READERS,
+                create=False,
+                readonly=not writable,
+                lock=lock,
+            )
+        except lmdb.MemoryError:
+            if map_bytes < 1 << 20:
+                raise
+            map_bytes //= 16
+
+
+def _open_tables(env: Any, path: Path, tables: Sequence[str]) -> Handles:
+    # Touching a page past the end of a truncated file would end the process with SIGBUS.
+    with suppress(lmdb.Error):
+        env.reader_check()
+    used_bytes = (env.info()["last_pgno"] + 1) * env.stat()["psize"]
+    if (path / DATA_FILE).stat().st_size < used_bytes and (fault := structure_fault(path)):
+        raise damaged(fault)
+    handles = Handles()
+    for table in tables:
+        with suppress(lmdb.NotFoundError):
+            handles[table] = env.open_db(table.encode(), create=False)
+    return handles
+
+
+@contextmanager
+def _translated(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (lmdb.Error, OSError) as error:
+        raise _unavailable(path, error) from None
+
+
+def _unavailable(path: Path, error: Exception) -> Unavailable:
+    broken = (
+        lmdb.CorruptedError,
+        lmdb.InvalidError,
+        lmdb.PageNotFoundError,
+        lmdb.IncompatibleError,
+    )
+    if isinstance(error, (*broken, lmdb.VersionMismatchError)):
+        return damaged(f"{path / DATA_FILE} can't be read ({error})")
+    # LMDB reports a short write, which is how a full disk first shows, as EIO.
+    full = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
+    if any(os.strerror(code) in str(error) for code in full):
+        problem = f"{error}. Is the disk full? Every earlier commit is safe"
+        return Unavailable("write_failed", f"can't write to {path}: {problem}")
+    return Unavailable("storage", f"can't use {path}: {str(error).removeprefix(f'{path}: ')}")
+
+
+# What a forked child must never close or collect: that would free its parent's reader slots.
+_abandoned: list[object] = []
+
+
+def _before_fork() -> None:
+    """Close each idle environment, so that parent and child both reopen one of their own."""
+    _shared_lock.acquire()
+    for environment in _shared.values():
+        environment._gate.acquire()
+        if not environment._live:
+            environment._close()
+
+
+def _after_fork_in_parent() -> None:
+    for environment in _shared.values():
+        environment._gate.release()
+    _shared_lock.release()
+
+
+def _after_fork_in_child() -> None:
+    for environment in _shared.values():
+        environment._inherited = environment._env is not None
+        environment._quiet_wanted = 0
+        environment._gate = threading.Condition(threading.RLock())
+    _shared_lock.release()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=_after_fork_in_parent,
+        after_in_child=_after_fork_in_child,
+    )

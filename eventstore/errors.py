@@ -1,0 +1,40 @@
+"""What stateledger raises. Programs branch on `code`; the message is for people."""
+
+from typing import Any
+
+
+class Error(Exception):
+    """The base of every error that stateledger raises on purpose."""
+
+    def __init__(self, code: str, message: str, **details: Any) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+        self.details = details
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class Refused(Error):
+    """The request was understood and turned down. Nothing was written."""
+
+
+class Unavailable(Error):
+    """The ledger is missing or damaged, or can't be reached or written."""
+
+
+class Invalid(Error):
+    """Evidence does not hold: a record, a signature, a proof or a cache."""
+
+    def __init__(self, code: str, message: str, seq: int | None = None, **details: Any) -> None:
+        super().__init__(code, message, **details)
+        self.seq = seq
+
+
+def damaged(what: str) -> Unavailable:
+    return Unavailable(
+        "damaged",
+        f"the ledger is damaged: {what}. `stateledger verify` finds the first fault, "
+        "and `stateledger rebuild` remakes the caches",
+    )

@@ -1,0 +1,93 @@
+"""An export: the log as plain files that any tool can read."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from .content import SALT_BYTES, Reference, read_range
+from .errors import Invalid, Refused
+from .files import new_directory, private_opener, sync_directory, write_atomically
+from .log import Log
+from .notes import Checkpoint
+from .text import encoding_of, read_text
+from .values import MAX_RECORD_BYTES
+
+EVENTS_FILE = "events.jsonl"
+CHECKPOINT_FILE = "checkpoint"
+WITNESSED = "witnessed"
+CONTENT = "content"
+
+
+class Export:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @staticmethod
+    def is_at(path: Path) -> bool:
+        return (path / EVENTS_FILE).is_file()
+
+    @property
+    def has_content(self) -> bool:
+        return (self.path / CONTENT).is_dir()
+
+    def checkpoint(self) -> Checkpoint:
+        try:
+            text = read_text(self.path / CHECKPOINT_FILE)
+        except Refused as error:
+            raise Invalid("bad_checkpoint", error.message) from None
+        return Checkpoint.parse(text, "the export's checkpoint")
+
+    def records(self) -> Iterator[bytes]:
+        """A record holds no raw line break, so a change of line ends or encoding is undone."""
+        blank_lines = 0
+        for line in self._lines():
+            record = line[:-2] if line.endswith(b"\r\n") else line.removesuffix(b"\n")
+            if not record:
+                blank_lines += 1
+                continue
+            if blank_lines:
+                yield b""
+            yield record
+
+    def stored(self, reference: Reference) -> Iterator[bytes]:
+        # One byte more than is due, so that a longer file does not match.
+        size = SALT_BYTES + reference.size + 1
+        return read_range(self.path / CONTENT / reference.commitment, 0, size)
+
+    def _lines(self) -> Iterator[bytes]:
+        longest = MAX_RECORD_BYTES + 3
+        with open(self.path / EVENTS_FILE, "rb") as file:
+            start = file.read(4)
+            encoding = encoding_of(start)
+            if encoding == "utf-8-sig":
+                file.seek(3 if start.startswith(b"\xef\xbb\xbf") else 0)
+                while line := file.readline(longest):
+                    yield line
+                return
+        with open(self.path / EVENTS_FILE, encoding=encoding, errors="replace") as text:
+            while chars := text.readline(longest):
+                yield chars.encode()
+
+
+def write_export(
+    path: Path, log: Log, contents: Iterable[tuple[Reference, Iterable[bytes]]] | None
+) -> int:
+    """The checkpoint goes last, so an export that was cut short never verifies."""
+    with new_directory(path, claim=WITNESSED):
+        (path / WITNESSED).chmod(path.stat().st_mode)
+        with open(path / EVENTS_FILE, "wb") as file:
+            file.writelines(record + b"\n" for record in log.records())
+            file.flush()
+            os.fsync(file.fileno())
+        if contents is not None:
+            (path / CONTENT).mkdir(mode=0o700)
+            for reference, stored in contents:
+                with open(
+                    path / CONTENT / reference.commitment, "wb", opener=private_opener
+                ) as out:
+                    out.writelines(stored)
+                    out.flush()
+                    os.fsync(out.fileno())
+            sync_directory(path / CONTENT)
+        write_atomically(path / CHECKPOINT_FILE, log.note() or b"")
+    return log.size

@@ -1,0 +1,71 @@
+"""File operations that survive a crash."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from .errors import Refused, Unavailable
+
+
+def sync_directory(path: Path) -> None:
+    if sys.platform == "win32":
+        return  # NTFS journals renames, and a directory can't be opened for syncing.
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def private_opener(path: str, flags: int) -> int:
+    """For `open`: creates the file if it is absent, readable by its owner alone."""
+    return os.open(path, flags | os.O_CREAT, 0o600)
+
+
+def write_atomically(path: Path, content: bytes, *, private: bool = False) -> None:
+    """After a crash the file is whole or as it was."""
+    draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
+    try:
+        with open(draft, "wb", opener=private_opener if private else None) as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+    sync_directory(path.parent)
+
+
+@contextmanager
+def new_directory(path: Path, claim: str) -> Iterator[None]:
+    """Take an empty or absent directory, and put it back as it was if the block fails.
+
+    `claim` names a subdirectory to make first: of two callers at once, only one can.
+    """
+    existed = path.exists()
+    try:
+        if existed and (not path.is_dir() or any(path.iterdir())):
+            raise FileExistsError
+        path.mkdir(parents=True, exist_ok=True)
+        (path / claim).mkdir(mode=0o700)
+    except FileExistsError:
+        raise Refused("not_empty", f"{path} already exists and is not an empty directory") from None
+    except OSError as error:
+        raise cannot_write(path, error) from None
+    try:
+        yield
+        sync_directory(path)
+        sync_directory(path.absolute().parent)
+    except BaseException as error:
+        for child in list(path.iterdir()) if existed else [path]:
+            shutil.rmtree(child) if child.is_dir() else child.unlink()
+        if isinstance(error, OSError):
+            raise cannot_write(path, error) from None
+        raise
+
+
+def cannot_write(path: Path, error: OSError) -> Unavailable:
+    return Unavailable("write_failed", f"can't write to {path}: {error.strerror or error}")

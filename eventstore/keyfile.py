@@ -1,0 +1,61 @@
+"""The signing key at rest, in `private/signing.key`."""
+
+import os
+from pathlib import Path
+from typing import Protocol
+
+from .errors import Invalid, Refused, Unavailable
+from .files import sync_directory, write_atomically
+from .keys import Signer
+from .notes import Checkpoint
+from .text import decode_text
+
+
+class KeyStore(Protocol):
+    """A writer calls both under the write lock."""
+
+    def signer_of(self, head: Checkpoint) -> Signer:
+        """The key that signed `head`: no other may extend it."""
+
+    def prepare(self, signer: Signer) -> None:
+        """Keep, durably and beside the current key, the key that the next commit may bring."""
+
+
+class KeyFile:
+    def __init__(self, ledger_path: Path) -> None:
+        self.path = ledger_path / "private" / "signing.key"
+        self.next_path = self.path.with_name("signing.key.next")
+
+    def save(self, signer: Signer) -> None:
+        _write(self.path, signer)
+
+    def prepare(self, signer: Signer) -> None:
+        _write(self.next_path, signer)
+
+    def signer_of(self, head: Checkpoint) -> Signer:
+        """Also ends a rotation: the head says whether its commit landed."""
+        if self.next_path.exists():
+            if head.note.is_signed_by(_read(self.next_path).verifier):
+                os.replace(self.next_path, self.path)
+                sync_directory(self.path.parent)
+            elif head.note.is_signed_by(_read(self.path).verifier):
+                self.next_path.unlink()
+        signer = _read(self.path)
+        if not head.note.is_signed_by(signer.verifier):
+            problem = f"the ledger's head is not signed by the key in {self.path}"
+            raise Unavailable("bad_head", f"{problem}; run `stateledger verify`")
+        return signer
+
+
+def _write(path: Path, signer: Signer) -> None:
+    write_atomically(path, f"{signer.reveal()}\n".encode(), private=True)
+
+
+def _read(path: Path) -> Signer:
+    try:
+        return Signer.parse(decode_text(path.read_bytes(), str(path)))
+    except OSError as error:
+        problem = error.strerror
+    except (Invalid, Refused):
+        problem = "it is not a signing key"
+    raise Unavailable("no_key", f"can't sign with {path}: {problem}. Reading still works")

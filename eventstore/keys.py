@@ -1,0 +1,105 @@
+"""Ed25519 keys in the C2SP signed-note encodings."""
+
+import base64
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import sha256
+
+from .errors import Invalid
+from .values import show
+
+LOG_KEY = 0x01
+WITNESS_KEY = 0x04
+_SIGNER_PREFIX = "+".join(("PRIVATE", "KEY", ""))
+
+
+def to_base64(raw: bytes) -> str:
+    return base64.b64encode(raw).decode()
+
+
+def from_base64(text: str) -> bytes | None:
+    """None unless `text` is the one standard spelling of its bytes."""
+    try:
+        raw = base64.b64decode(text, validate=True)
+    except ValueError:
+        return None
+    return raw if to_base64(raw) == text else None
+
+
+def is_key_name(name: str) -> bool:
+    return bool(name) and all("!" <= char <= "~" and char != "+" for char in name)
+
+
+@dataclass(frozen=True)
+class Verifier:
+    """A public key. `str()` gives the form `NAME+ID+KEY` that people pass around."""
+
+    name: str
+    public: bytes
+    kind: int = LOG_KEY
+
+    @classmethod
+    def parse(cls, text: str) -> "Verifier":
+        name, key_id, kind, public = _split_key(text.strip(), f"the key {show(text, 40)}")
+        verifier = cls(name, public, kind)
+        if verifier.key_id.hex() != key_id:
+            raise Invalid("bad_key", f"the key {show(text, 40)} does not match its own key id")
+        return verifier
+
+    @cached_property
+    def key_id(self) -> bytes:
+        return sha256(self.name.encode() + bytes((0x0A, self.kind)) + self.public).digest()[:4]
+
+    def verifies(self, message: bytes, signature: bytes) -> bool:
+        from cryptography.exceptions import InvalidSignature
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+        try:
+            Ed25519PublicKey.from_public_bytes(self.public).verify(signature, message)
+        except InvalidSignature:
+            return False
+        return True
+
+    def __str__(self) -> str:
+        return f"{self.name}+{self.key_id.hex()}+{to_base64(bytes((self.kind,)) + self.public)}"
+
+
+class Signer:
+    """A private key; a new one unless `seed` is given."""
+
+    def __init__(self, name: str, seed: bytes | None = None, kind: int = LOG_KEY) -> None:
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+        self._seed = seed or os.urandom(32)
+        key = Ed25519PrivateKey.from_private_bytes(self._seed)
+        self.sign = key.sign
+        self.verifier = Verifier(name, key.public_key().public_bytes_raw(), kind)
+
+    @classmethod
+    def parse(cls, text: str) -> "Signer":
+        if not text.startswith(_SIGNER_PREFIX):
+            raise Invalid("bad_key", "the signing key is not a note signer string")
+        body = text.strip().removeprefix(_SIGNER_PREFIX)
+        name, key_id, kind, seed = _split_key(body, "the signing key")
+        signer = cls(name, seed, kind)
+        if signer.verifier.key_id.hex() != key_id:
+            raise Invalid("bad_key", "the signing key does not match its own key id")
+        return signer
+
+    def reveal(self) -> str:
+        key = self.verifier
+        secret = to_base64(bytes((key.kind,)) + self._seed)
+        return f"{_SIGNER_PREFIX}{key.name}+{key.key_id.hex()}+{secret}"
+
+
+def _split_key(text: str, what: str) -> tuple[str, str, int, bytes]:
+    if text.startswith(_SIGNER_PREFIX):
+        raise Invalid("bad_key", "that is a private signing key; give the public verifier key")
+    parts = text.split("+", 2)
+    if len(parts) != 3 or not is_key_name(parts[0]):
+        raise Invalid("bad_key", f"{what} is cut short or is not of the form NAME+ID+KEY")
+    raw = from_base64(parts[2])
+    if raw is None or len(raw) != 33 or raw[0] not in (LOG_KEY, WITNESS_KEY):
+        raise Invalid("bad_key", f"{what} is cut short or is not an Ed25519 key")
+    return parts[0], parts[1], raw[0], raw[1:]

@@ -1,0 +1,128 @@
+"""The log in LMDB: records, their Merkle tree, and the signed checkpoint of the newest head."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from .errors import Invalid, Unavailable, damaged
+from .merkle import Frontier, leaf_hash
+from .notes import Checkpoint
+from .records import NO_PREVIOUS, Event, decode_event, key_seq, seq_key
+from .transaction import Transaction
+
+EVENTS = "events"
+HEAD = "head"
+TREE = "tree"
+CHECKPOINT_KEY = b"checkpoint"
+# Lower nodes are recomputed from at most 16 records, so most commits leave the tree alone.
+LOWEST_STORED_LEVEL = 4
+
+
+class Head(NamedTuple):
+    """All that is needed to extend a log."""
+
+    frontier: Frontier
+    last_hash: str = NO_PREVIOUS
+    last_at: str = ""
+    note: bytes | None = None
+
+
+class Log:
+    """The log as one transaction sees it."""
+
+    __slots__ = ("tables",)
+
+    def __init__(self, tables: Transaction) -> None:
+        self.tables = tables
+
+    @property
+    def size(self) -> int:
+        return self.tables.count(EVENTS)
+
+    def note(self) -> bytes | None:
+        return self.tables.get(HEAD, CHECKPOINT_KEY)
+
+    def checkpoint(self) -> Checkpoint:
+        note = self.note()
+        if note is None:
+            raise Invalid("bad_checkpoint", "the ledger has no checkpoint")
+        return Checkpoint.parse(note.decode(errors="replace"), "the ledger's checkpoint")
+
+    def record(self, seq: int) -> bytes:
+        record = self.tables.get(EVENTS, seq_key(seq))
+        if record is None:
+            raise damaged(f"record {seq} is missing")
+        return record
+
+    def records(self, start: int = 0) -> Iterator[bytes]:
+        """In order. A row under the wrong key is out of place, whatever it says of itself."""
+        cursor = self.tables.raw.cursor(self.tables.handles[EVENTS])
+        if cursor.set_range(seq_key(start)) if start else cursor.first():
+            for seq, (key, record) in enumerate(cursor, start):
+                if key != seq.to_bytes(8, "big"):
+                    problem = f"record {seq} is missing: the next is stored as {key_seq(key)}"
+                    raise Invalid("bad_sequence", problem, seq)
+                yield record
+
+    def event(self, seq: int) -> Event:
+        return _decode(self.record(seq), seq)
+
+    def events(self, start: int = 0) -> Iterator[Event]:
+        try:
+            for seq, record in enumerate(self.records(start), start):
+                yield _decode(record, seq)
+        except Invalid as error:
+            raise damaged(error.message) from None
+
+    def subtree(self, end: int, level: int) -> bytes:
+        if level >= LOWEST_STORED_LEVEL:
+            node = self.tables.get(TREE, node_key(end, level))
+            if node is None:
+                raise damaged(f"the {TREE} index lacks a node")
+            return node
+        frontier = Frontier()
+        for seq in range(end - (1 << level), end):
+            frontier.push(leaf_hash(self.record(seq)))
+        return frontier.root()
+
+    def checked_head(self, checkpoint: Checkpoint) -> Head:
+        """The head, once it is shown to be the one that `checkpoint` describes."""
+        size = self.size
+        if size and size == checkpoint.size:
+            # The last leaf is hashed afresh, as the next record links to it.
+            frontier = Frontier.of(size - 1, self.subtree)
+            last = leaf_hash(self.record(size - 1))
+            frontier.push(last)
+            if frontier.root() == checkpoint.root:
+                return Head(frontier, last.hex(), self.event(size - 1).at, self.note())
+        problem = f"its {size} records are not the {checkpoint.size} that its checkpoint signs"
+        raise Unavailable(
+            "bad_head", f"the ledger was changed: {problem}; run `stateledger verify`"
+        )
+
+    def append(self, frontier: Frontier, records: Sequence[bytes], leaves: Sequence[bytes]) -> None:
+        for record, leaf in zip(records, leaves, strict=True):
+            self.tables.append(EVENTS, seq_key(frontier.size), record)
+            nodes = frontier.push(leaf)
+            self.store_nodes(frontier.size, nodes)
+
+    def store_nodes(self, size: int, nodes: Sequence[bytes]) -> None:
+        """`nodes` are those that the tree completed on reaching `size`, by level."""
+        for level in range(LOWEST_STORED_LEVEL, len(nodes)):
+            self.tables.append(TREE, node_key(size, level), nodes[level])
+
+    def set_note(self, note: bytes) -> None:
+        self.tables.put(HEAD, CHECKPOINT_KEY, note)
+
+
+def node_key(end: int, level: int) -> bytes:
+    """Sorts in the order that nodes are completed."""
+    return seq_key(end) + bytes((level,))
+
+
+def _decode(record: bytes, seq: int) -> Event:
+    try:
+        return decode_event(record)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        raise damaged(f"record {seq} can't be read") from None

@@ -1,0 +1,88 @@
+"""C2SP signed notes, and the checkpoint: a note that signs a tree's size and root."""
+
+import re
+from dataclasses import dataclass
+
+from .errors import Invalid
+from .keys import Signer, Verifier, from_base64, to_base64
+from .values import show
+
+_DASH = "\u2014 "
+_MAX_SIGNATURES = 100
+_SIZE = re.compile(r"0|[1-9][0-9]{0,18}")
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+    signatures: tuple[tuple[str, bytes], ...]
+    """Each is a key's name, and its key id followed by the signature."""
+
+    @classmethod
+    def parse(cls, note: str, what: str = "the note") -> "Note":
+        """Forgives what pasting does: a byte-order mark, CRLF, blank lines at the end."""
+        lines = note.removeprefix("\ufeff").replace("\r\n", "\n").split("\n")
+        while lines and not lines[-1].strip(" \t"):
+            lines.pop()
+        text, blank_line, signed = "\n".join(lines).rpartition("\n\n")
+        if not blank_line:
+            raise Invalid("bad_checkpoint", f"{what} is cut short or has no signature")
+        lines = signed.split("\n")
+        if len(lines) > _MAX_SIGNATURES:
+            raise Invalid("bad_checkpoint", f"{what} has over {_MAX_SIGNATURES} signatures")
+        return cls(text + "\n", tuple(parse_signature(line, what) for line in lines))
+
+    def signatures_of(self, key: Verifier) -> list[bytes]:
+        return [
+            signed[4:]
+            for name, signed in self.signatures
+            if name == key.name and signed[:4] == key.key_id
+        ]
+
+    def is_signed_by(self, key: Verifier) -> bool:
+        """Other keys' lines are ignored; a line of this key that fails spoils the note."""
+        found = self.signatures_of(key)
+        return bool(found) and all(key.verifies(self.text.encode(), each) for each in found)
+
+    def __str__(self) -> str:
+        return f"{self.text}\n" + "".join(signature_line(*each) for each in self.signatures)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    origin: str
+    size: int
+    root: bytes
+    note: Note
+
+    @classmethod
+    def parse(cls, text: str, what: str = "the checkpoint") -> "Checkpoint":
+        note = Note.parse(text, what)
+        origin, size, root, *_ = [*note.text.split("\n"), "", ""]
+        root_hash = from_base64(root)
+        if not origin or not _SIZE.fullmatch(size) or root_hash is None or len(root_hash) != 32:
+            problem = "does not begin with an origin, a size and a 32-byte root, one a line"
+            raise Invalid("bad_checkpoint", f"{what} {problem}")
+        return cls(origin, int(size), root_hash, note)
+
+    def __str__(self) -> str:
+        return str(self.note)
+
+
+def sign_checkpoint(signer: Signer, size: int, root: bytes) -> str:
+    key = signer.verifier
+    text = f"{key.name}\n{size}\n{to_base64(root)}\n"
+    return f"{text}\n{signature_line(key.name, key.key_id + signer.sign(text.encode()))}"
+
+
+def signature_line(name: str, signed: bytes) -> str:
+    return f"{_DASH}{name} {to_base64(signed)}\n"
+
+
+def parse_signature(line: str, what: str) -> tuple[str, bytes]:
+    name, _, encoded = line.removeprefix(_DASH).partition(" ")
+    signed = from_base64(encoded)
+    if not line.startswith(_DASH) or not name or signed is None or len(signed) < 5:
+        problem = f"has a signature line that is cut short or malformed: {show(line, 40)}"
+        raise Invalid("bad_checkpoint", f"{what} {problem}")
+    return name, signed

@@ -1,0 +1,74 @@
+"""A record is the stored bytes of an event. specs/format.md is the normative description."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import msgspec
+
+FORMAT_VERSION = 1
+NO_PREVIOUS = "0" * 64
+
+
+class Event(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    """One step of one instance."""
+
+    seq: int
+    prev: str
+    at: str
+    machine: str
+    id: str
+    revision: int
+    trigger: str
+    source: str | None
+    dest: str
+    actor: str
+    role: str
+    data: dict[str, Any]
+    set: dict[str, Any] = {}
+    """The context fields that the step assigned; the whole context where `version` is given."""
+    version: int | None = None
+    """The machine's version, on an instance's first record and on a migration."""
+    prior: int | None = None
+    """The `seq` of the instance's previous record."""
+    cause: int | None = None
+    """On a follow-up, the `seq` of the step that caused it."""
+    reentered: bool = False
+    """The step left its state and entered it again, which restarts its timers."""
+    idempotency_key: str | None = None
+    more: bool = False
+    """The next record belongs to the same commit."""
+
+
+encode = msgspec.json.Encoder().encode
+# For comparing values: in Python 1 == 1.0 == True, and in a ledger they differ.
+canonical = msgspec.json.Encoder(order="sorted").encode
+decode_event = msgspec.json.Decoder(Event).decode
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_TIME = re.compile(r"\d{4}-\d\d-\d\dT(?:[01]\d|2[0-3]):\d\d:\d\d\.\d{6}Z", re.ASCII)
+
+
+def format_time(time_us: int) -> str:
+    """RFC 3339 at a fixed width, so that text order is time order."""
+    return (_EPOCH + time_us * _MICROSECOND).isoformat(timespec="microseconds")[:-6] + "Z"
+
+
+def parse_time(at: str) -> int:
+    return (datetime.fromisoformat(at) - _EPOCH) // _MICROSECOND
+
+
+def is_time(at: str) -> bool:
+    try:
+        return bool(_TIME.fullmatch(at) and datetime.fromisoformat(at))
+    except ValueError:
+        return False
+
+
+def seq_key(seq: int) -> bytes:
+    return seq.to_bytes(8, "big")
+
+
+def key_seq(key: bytes) -> int:
+    return int.from_bytes(key, "big")

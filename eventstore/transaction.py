@@ -1,0 +1,65 @@
+"""One LMDB transaction, seen as named tables."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import lmdb
+
+from .errors import damaged
+
+MAX_KEY_BYTES = 511
+
+
+class Handles(dict[str, Any]):
+    """LMDB's handle for each table that the file has."""
+
+    def __missing__(self, table: str) -> Any:
+        raise damaged(f"its {table} table is missing")
+
+
+class Transaction:
+    __slots__ = ("handles", "raw")
+
+    def __init__(self, raw: lmdb.Transaction, handles: Mapping[str, Any]) -> None:
+        self.raw: Any = raw
+        self.handles = handles
+
+    def get(self, table: str, key: bytes) -> bytes | None:
+        if not 0 < len(key) <= MAX_KEY_BYTES:
+            return None
+        value: bytes | None = self.raw.get(key, None, self.handles[table])
+        return value
+
+    def scan(
+        self, table: str, prefix: bytes = b"", start: bytes = b""
+    ) -> Iterator[tuple[bytes, bytes]]:
+        cursor = self.raw.cursor(self.handles[table])
+        start = max(start, prefix)
+        if not (cursor.set_range(start[:MAX_KEY_BYTES]) if start else cursor.first()):
+            return
+        for row in cursor:
+            if not row[0].startswith(prefix):
+                return
+            if row[0] >= start:
+                yield row
+
+    def last(self, table: str) -> tuple[bytes, bytes] | None:
+        cursor = self.raw.cursor(self.handles[table])
+        return cursor.item() if cursor.last() else None
+
+    def count(self, table: str) -> int:
+        return int(self.raw.stat(self.handles[table])["entries"])
+
+    def put(self, table: str, key: bytes, value: bytes) -> None:
+        self.raw.put(key, value, db=self.handles[table])
+
+    def append(self, table: str, key: bytes, value: bytes) -> None:
+        """Add a row after the last one, which fills pages whole."""
+        if not self.raw.put(key, value, append=True, db=self.handles[table]):
+            raise damaged(f"its {table} table holds a row past the signed head")
+
+    def delete(self, table: str, key: bytes) -> None:
+        self.raw.delete(key, db=self.handles[table])
+
+    def clear(self, table: str) -> None:
+        self.raw.drop(self.handles[table], delete=False)

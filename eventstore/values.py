@@ -1,0 +1,142 @@
+"""The values that a ledger can hold: JSON that reads back the same everywhere."""
+
+import json
+import math
+from collections.abc import Mapping
+from enum import Enum
+from typing import Any
+
+from .errors import Refused
+
+MAX_ID_BYTES = 256
+MAX_RECORD_BYTES = 1 << 20
+MAX_CONTEXT_BYTES = 1 << 20
+MAX_CONTENT_BYTES = 1 << 30
+MAX_NESTING = 64
+MIN_INT = -(1 << 63)
+MAX_INT = (1 << 63) - 1
+
+# Listed, not looked up: what is blank must not change with a Python's Unicode tables.
+SPACES = (
+    "\t\n\v\f\r\x1c\x1d\x1e\x1f \x85\xa0\u1680\u2000\u2001\u2002\u2003\u2004\u2005\u2006"
+    "\u2007\u2008\u2009\u200a\u2028\u2029\u202f\u205f\u3000"
+)
+
+
+def over_limit(limit: str, message: str, **details: Any) -> Refused:
+    return Refused("limit", f"{message} (limit: {limit})", limit=limit, **details)
+
+
+def bad_value(path: str, problem: str) -> Refused:
+    return Refused("bad_value", f"{path}: {problem}", path=path)
+
+
+def check_id(value: object, what: str = "id") -> None:
+    if not isinstance(value, str):
+        raise bad_value(what, f"must be a string, not {type(value).__name__}")
+    size = len(value) if value.isascii() else len(clean(value, what).encode())
+    if not 0 < size <= MAX_ID_BYTES:
+        problem = f"{what} must be 1 to {MAX_ID_BYTES} bytes, not {size}"
+        raise over_limit("id size", problem, path=what)
+
+
+def clean(value: object, path: str) -> Any:
+    """Copy `value` as it will be read back, or refuse it with the path of the bad part."""
+    try:
+        return _copy(value, MAX_NESTING, [MAX_RECORD_BYTES])
+    except _Unfit as unfit:
+        if unfit.limit:
+            where = join_path(path, unfit.keys[::-1][:1])
+            raise over_limit(unfit.limit, f"{where}: {unfit}", path=where) from None
+        raise bad_value(join_path(path, unfit.keys[::-1]), str(unfit)) from None
+
+
+def join_path(path: str, keys: list[str | int]) -> str:
+    for key in keys:
+        plain = isinstance(key, str) and key.isascii() and key.isidentifier()
+        path += f".{key}" if plain else f"[{show(key)}]"
+    return path
+
+
+def show(value: object, width: int = 80) -> str:
+    """A value as JSON on one line, cut short, and safe to print on a terminal."""
+    text = ""
+    # Encoded piece by piece: a rule can build a value that is far larger written out.
+    for piece in json.JSONEncoder(ensure_ascii=False, default=repr).iterencode(value):
+        text += piece[: width + 1]
+        if len(text) > width:
+            return printable(text[: width - 1]) + "…"
+    return printable(text)
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Escape what a terminal would obey or hide, except the characters in `keep`."""
+    if text.isprintable():
+        return text
+    return "".join(
+        char if char.isprintable() or char in keep or char == "\u3000" else json.dumps(char)[1:-1]
+        for char in text
+    ).replace("\x7f", "\\u007f")
+
+
+class _Unfit(Exception):
+    def __init__(self, problem: str, limit: str | None = None) -> None:
+        super().__init__(problem)
+        self.limit = limit
+        self.keys: list[str | int] = []
+
+
+def _copy(value: Any, depth_left: int, room: list[int]) -> Any:
+    kind = type(value)
+    if kind is str:
+        if not value.isascii():
+            try:
+                value.encode()
+            except UnicodeEncodeError:
+                raise _Unfit("holds a lone surrogate, which UTF-8 can't store") from None
+        return value
+    if kind is int:
+        if not MIN_INT <= value <= MAX_INT:
+            raise _Unfit("the integer does not fit in 64 bits", "integer range")
+        return value
+    if value is None or kind is bool:
+        return value
+    if kind is float:
+        if not math.isfinite(value):
+            raise _Unfit(f"{value} is not a JSON number; NaN and infinity can't be stored")
+        return value
+    if kind is dict or isinstance(value, list | tuple | Mapping):
+        return _copy_container(value, depth_left, room)
+    if isinstance(value, Enum):
+        return _copy(value.value, depth_left, room)
+    for base, plain in ((str, str.__str__), (int, int.__int__), (float, float.__float__)):
+        if isinstance(value, base):
+            return _copy(plain(value), depth_left, room)  # type: ignore[arg-type]
+    raise _Unfit(f"a value of type {kind.__name__} is not JSON")
+
+
+def _copy_container(value: Any, depth_left: int, room: list[int]) -> Any:
+    if depth_left == 0:
+        raise _Unfit(f"nested more than {MAX_NESTING} deep", "nesting")
+    # Each item takes a byte at least, so this ends a walk over endlessly shared parts.
+    room[0] -= len(value)
+    if room[0] < 0:
+        raise _Unfit("larger than 1 MiB", "record size")
+    key: Any = None
+    try:
+        if isinstance(value, list | tuple):
+            items = []
+            for key, item in enumerate(value):  # noqa: B007
+                items.append(_copy(item, depth_left - 1, room))
+            return items
+        entries = {}
+        for key, item in value.items():
+            if not isinstance(key, str):
+                problem, key = f"the key {key!r} is not a string", None
+                raise _Unfit(problem)
+            entries[_copy(key, 0, room)] = _copy(item, depth_left - 1, room)
+        return entries
+    except _Unfit as unfit:
+        if key is not None:
+            unfit.keys.append(key)
+        raise

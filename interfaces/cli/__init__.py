@@ -1,0 +1,5 @@
+"""The `stateledger` command."""
+
+from .app import main
+
+__all__ = ["main"]

@@ -1,0 +1,34 @@
+import click
+
+from stateledger.engine import Machine
+
+from ..settings import Settings, subcommand
+
+
+@subcommand("declare", writes=True)
+@click.argument("file", required=False)
+@click.option("--shipped", metavar="NAME", help="Declare a built-in machine, such as task.")
+def command(settings: Settings, file: str | None, shipped: str | None) -> None:
+    """Record a machine from a TOML or JSON file.
+
+    Declaring the same again does nothing. A changed machine needs a new version.
+    """
+    if (file is None) == (shipped is None):
+        raise click.UsageError("give a FILE or --shipped NAME")
+    if file is not None:
+        machine = Machine.load(file)
+        with settings.open() as ledger:
+            is_new, others = ledger.declare(machine), []
+    else:
+        from stateledger.machines import declare_shipped
+
+        with settings.open() as ledger:
+            head = ledger.checkpoint()
+            machine, *others = declare_shipped(ledger, str(shipped))
+            is_new = ledger.checkpoint() != head
+    result = {"name": machine.name, "version": machine.version, "digest": machine.digest}
+    along = f", with {', '.join(other.name for other in others)}" if others else ""
+    done = "declared" if is_new else "already declared"
+    settings.print(
+        result | {"new": is_new}, f"{machine.name} version {machine.version} {done}{along}"
+    )

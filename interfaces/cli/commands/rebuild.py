@@ -1,0 +1,15 @@
+from stateledger.services.audit import rebuild
+
+from ..output import progress_bar
+from ..settings import Settings, subcommand
+
+
+@subcommand("rebuild")
+def command(settings: Settings) -> None:
+    """Remake the caches and views from the records.
+
+    It replays them first, and changes nothing if they fail. Writers wait until it is done.
+    """
+    with progress_bar("Rebuilding") as progress:
+        size = rebuild(settings.path, progress=progress)
+    settings.print({"size": size}, f"Rebuilt the caches and views from {size} records.")

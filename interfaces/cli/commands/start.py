@@ -1,0 +1,32 @@
+import click
+
+from ..inputs import payload_options, read_payload
+from ..output import describe_instance
+from ..settings import Settings, subcommand
+
+
+@subcommand("start", writes=True)
+@click.argument("machine")
+@click.argument("id")
+@payload_options
+@click.option("--version", type=int, help="The machine's version.  [default: the highest]")
+def command(
+    settings: Settings,
+    machine: str,
+    id: str,
+    data: str | None,
+    input_file: str | None,
+    private: tuple[str, ...],
+    idempotency_key: str | None,
+    version: int | None,
+) -> None:
+    """Create an instance of a machine.
+
+    \b
+    stateledger start review pr-1 --data '{"author": "ann"}'
+    """
+    with read_payload(data, input_file, private) as payload, settings.open() as ledger:
+        instance = ledger.start(
+            machine, id, payload, version=version, idempotency_key=idempotency_key
+        )
+    settings.print(instance, describe_instance(instance))

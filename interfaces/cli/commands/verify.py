@@ -1,0 +1,64 @@
+import click
+import msgspec
+
+from stateledger.engine import Machine, Report
+from stateledger.machines import shipped, shipped_names
+from stateledger.services.audit import audit
+
+from ..inputs import read_input
+from ..output import json_line, progress_bar, say, table
+from ..settings import Settings, subcommand
+
+
+@subcommand("verify")
+@click.argument("path", metavar="[LEDGER or EXPORT]", required=False)
+@click.option("--trust", metavar="KEY", help="The verifier key that the ledger must stand under.")
+@click.option("--since", metavar="FILE", help="An earlier checkpoint that it must extend.")
+@click.option(
+    "--rules",
+    metavar="FILE",
+    multiple=True,
+    help="Allow only these declarations; the word `shipped` allows the built-in ones. Repeatable.",
+)
+def command(
+    settings: Settings, path: str | None, trust: str | None, since: str | None, rules: list[str]
+) -> None:
+    """Replay a ledger or an export from genesis.
+
+    Checks the chain, the signature, every step against the recorded rules, private content and
+    every cache. It needs no private key, writes nothing, and says what it could not check.
+    """
+    kept = None if since is None else read_input(since)
+    pinned = [machine for each in rules for machine in _pinned_by(each)] if rules else None
+    with progress_bar("Verifying") as progress:
+        report = audit(
+            path or settings.path, trust=trust, since=kept, rules=pinned, progress=progress
+        )
+    fields = msgspec.structs.asdict(report)
+    if report.ok:
+        for name in ("seq", "code", "error", "details"):
+            del fields[name]
+        settings.print(fields, lambda: _describe(report))
+        return
+    if settings.as_json:
+        failure = {name: fields[name] for name in ("ok", "error", "code", "seq")}
+        json_line(failure | report.details)
+    else:
+        say(f"FAILED: {report.error}")
+    raise click.exceptions.Exit(1)
+
+
+def _pinned_by(argument: str) -> list[Machine]:
+    if argument == "shipped":
+        return [shipped(name) for name in shipped_names()]
+    return [Machine.load(argument)]
+
+
+def _describe(report: Report) -> str:
+    rows = [(d.name, f"version {d.version}", d.digest[:16], d.status) for d in report.definitions]
+    lines = [f"OK: {report.size} records of {report.origin}, root {report.root}"]
+    lines += ["Definitions:", table(None, rows, "  ")] if rows else []
+    lines += ["Checked:", *(f"  {each}" for each in report.checked)]
+    if report.not_checked:
+        lines += ["Not checked:", *(f"  {each}" for each in report.not_checked)]
+    return "\n".join(lines)

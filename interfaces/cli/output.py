@@ -1,0 +1,120 @@
+"""Everything that the command line prints. A ledger's text never reaches a terminal raw."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TextIO
+
+import msgspec
+
+from stateledger.engine import Instance
+from stateledger.engine.refusals import name_of
+from stateledger.eventstore.values import printable, show
+
+
+def say(text: str, file: TextIO | None = None) -> None:
+    print(printable(text, keep="\n"), file=file or sys.stdout)
+
+
+def json_line(value: Any) -> None:
+    # Whatever is escaped here lies inside a JSON string, where the escape means the same.
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_as_builtins)
+    write_bytes([f"{printable(text)}\n".encode()])
+
+
+def write_bytes(chunks: Iterable[bytes]) -> None:
+    """As they are, whatever the platform's encoding and line ends."""
+    sys.stdout.flush()
+    sys.stdout.buffer.writelines(chunks)
+    sys.stdout.buffer.flush()
+
+
+def _as_builtins(value: Any) -> Any:
+    # Not `to_builtins`, which omits defaults: a script should find every field every time.
+    return msgspec.structs.asdict(value)
+
+
+def table(header: Sequence[str] | None, rows: Iterable[Sequence[object]], indent: str = "") -> str:
+    cells = [[printable(str(cell)) for cell in row] for row in ([header] if header else [])]
+    cells += ([printable(str(cell)) for cell in row] for row in rows)
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    padded = (
+        "  ".join(
+            cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)
+        )
+        for row in cells
+    )
+    return "\n".join((indent + line).rstrip() for line in padded)
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def shortened(text: str, width: int = 60) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def to_the_second(at: str) -> str:
+    return f"{at[:19]}Z"
+
+
+def describe_instance(instance: Instance) -> str:
+    name, state = name_of(instance.machine, instance.id), printable(instance.state)
+    context = table(
+        None, ((key, show(value, 200)) for key, value in instance.context.items()), "  "
+    )
+    return f"{name}: {state} (revision {instance.revision})\n{context}".rstrip()
+
+
+def describe_move(source: str | None, dest: str) -> str:
+    return dest if source in (None, dest) else f"{source} -> {dest}"
+
+
+def describe_payload(data: dict[str, Any]) -> str:
+    return shortened(" ".join(f"{key}={_brief(value)}" for key, value in data.items()))
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, dict) and value.keys() == {"commitment", "size"}:
+        return f"<private, {value['size']} bytes>"
+    return show(value, 60)
+
+
+def paged(rows: list[Any], limit: int, cursor: Callable[[Any], object]) -> tuple[list[Any], Any]:
+    """`rows` were read with one more than `limit`. Gives the page, and the next one's `--after`."""
+    return rows[:limit], cursor(rows[limit - 1]) if len(rows) > limit else None
+
+
+def more_after(cursor: object) -> str:
+    import shlex
+
+    return "" if cursor is None else f"\nmore: --after {printable(shlex.quote(str(cursor)))}"
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
+    """On a terminal, and only once the work has proved long."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    bar = Progress(console=Console(stderr=True), transient=True)
+    task = bar.add_task(label)
+
+    def advance(done: int, total: int) -> None:
+        if done:
+            bar.start()
+            bar.update(task, completed=done, total=total)
+
+    try:
+        yield advance
+    finally:
+        bar.stop()

@@ -1,0 +1,93 @@
+"""The options that every command takes, before or after its name."""
+
+import logging
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from stateledger.engine import Ledger
+from stateledger.engine.ledger import CallerRole
+
+from .logs import to_standard_error
+from .output import json_line, say
+
+
+@dataclass
+class Settings:
+    as_json: bool = False
+    ledger: str | None = None
+    actor: str | None = None
+    role: CallerRole = "controller"
+    verbose: bool = False
+    log_json: bool = False
+
+    @property
+    def path(self) -> Path:
+        return Path(self.ledger or os.environ.get("STATELEDGER") or ".stateledger")
+
+    def open(self, *, readonly: bool = False) -> Ledger:
+        return Ledger.open(self.path, role=self.role, actor=self.actor, readonly=readonly)
+
+    def print(self, result: Any, for_people: str | Callable[[], str]) -> None:
+        """Users' text in `for_people` should be on one line, through `printable` or `show`."""
+        if self.as_json:
+            json_line({"ok": True, "result": result})
+        else:
+            say(for_people if isinstance(for_people, str) else for_people())
+
+    def start_logging(self) -> None:
+        level = logging.INFO if self.verbose or self.log_json else logging.WARNING
+        to_standard_error(level, as_json=self.log_json)
+
+
+def common_options(*, writes: bool = True) -> list[click.Parameter]:
+    def keep(context: click.Context, option: click.Parameter, value: Any) -> None:
+        if value == "":
+            raise click.BadParameter("must not be empty")
+        if value and option.name:
+            setattr(context.obj, option.name, value)
+
+    def option(*names: str, **more: Any) -> click.Option:
+        return click.Option(names, expose_value=False, callback=keep, **more)
+
+    where = "The ledger's directory.  [default: $STATELEDGER, else ./.stateledger]"
+    roles = click.Choice(["agent", "controller"])
+    return [
+        option("--ledger", metavar="DIR", help=where),
+        option("--json", "as_json", is_flag=True, help="Print one line of JSON."),
+        option("--actor", hidden=not writes, help="Who acts.  [default: the OS user]"),
+        option("--role", hidden=not writes, type=roles, help="Act with less than controller."),
+        option("-v", "--verbose", is_flag=True, help="Log to standard error."),
+        option("--log-json", is_flag=True, help="Log to standard error, as JSON."),
+    ]
+
+
+def subcommand(
+    name: str, *, writes: bool = False, group: click.Group | None = None
+) -> Callable[[Callable[..., None]], click.Command]:
+    """Make a command that takes the common options, and `Settings` as its first argument."""
+
+    def decorate(function: Callable[..., None]) -> click.Command:
+        command = click.command(name)(function)
+
+        def run(**arguments: Any) -> None:
+            settings: Settings = click.get_current_context().obj
+            settings.start_logging()
+            function(settings, **arguments)
+
+        command.callback = run
+        command.params += common_options(writes=writes)
+        if group is not None:
+            group.add_command(command)
+        return command
+
+    return decorate
+
+
+def subgroup(name: str, help: str) -> click.Group:
+    """A command that holds others, such as `key rotate`."""
+    return click.Group(name, help=help, params=common_options(writes=False))

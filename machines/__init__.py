@@ -1,0 +1,36 @@
+"""The built-in machines. Each file declares one, as `MACHINE`, and is named for it."""
+
+import pkgutil
+from importlib import import_module
+
+from stateledger.engine import Ledger, Machine, Refused
+from stateledger.engine.builtin import ensure_declared
+from stateledger.engine.errors import unknown
+
+__all__ = ["declare_shipped", "shipped", "shipped_names"]
+
+
+def shipped_names() -> list[str]:
+    modules = pkgutil.iter_modules(__path__)
+    return sorted(module.name for module in modules if not module.name.startswith("_"))
+
+
+def shipped(name: str) -> Machine:
+    """The built-in machine of this name."""
+    if name not in shipped_names():
+        raise Refused("unknown_machine", unknown("built-in machine", name, shipped_names()))
+    machine: Machine = import_module(f"{__name__}.{name}").MACHINE
+    return machine
+
+
+def declare_shipped(ledger: Ledger, *names: str) -> list[Machine]:
+    """Declare these built-in machines, and all that their follow-ups reach, where they are not."""
+    waiting, machines = list(names), {}
+    for name in waiting:
+        if name not in machines:
+            machines[name] = shipped(name)
+            definition = machines[name]._definition
+            steps = (definition.create, *definition.transitions)
+            waiting += (follow_up.machine for step in steps for follow_up in step.then)
+    ensure_declared(ledger, machines.values())
+    return list(machines.values())

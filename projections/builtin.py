@@ -1,0 +1,6 @@
+"""The built-in views: those that `verify` checks and `rebuild` remakes."""
+
+from .rows import Projection
+from .tasks import TaskProjection
+
+BUILT_IN: tuple[Projection, ...] = (TaskProjection(),)

@@ -1,0 +1,65 @@
+"""Verification and rebuilding, with all that the layers above the engine know."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from stateledger.engine import Check, Event, Instance, Ledger, Machine, Report, upkeep, verify
+from stateledger.engine.verification import Progress
+from stateledger.eventstore.files import cannot_write
+from stateledger.eventstore.text import StrPath
+from stateledger.machines import shipped, shipped_names
+from stateledger.projections import Projection, read_view
+from stateledger.projections.builtin import BUILT_IN
+from stateledger.projections.checks import views_check
+from stateledger.projections.views import drop_views, view_path
+
+__all__ = ["audit", "rebuild"]
+
+
+def audit(
+    path: StrPath,
+    *,
+    trust: str | None = None,
+    since: str | None = None,
+    rules: Iterable[Machine] | None = None,
+    views: Sequence[Projection] = (),
+    checks: Sequence[Check] = (),
+    progress: Progress | None = None,
+) -> Report:
+    """Like `verify`, and also checks the built-in views, `views` and the shipped definitions."""
+    with views_check(Path(path), [*BUILT_IN, *views]) as stored_views:
+        every: list[Check] = [stored_views, _ShippedCheck(), *checks]
+        return verify(path, trust=trust, since=since, rules=rules, checks=every, progress=progress)
+
+
+def rebuild(path: StrPath, *, progress: Progress | None = None) -> int:
+    """Remake the caches and views from the records, and return the ledger's size.
+
+    If the records do not verify, it raises `Invalid` and changes nothing. A view that is not
+    built in is remade when it is next read.
+    """
+    size = upkeep.rebuild(path, progress=progress)
+    with Ledger.open(path, readonly=True) as ledger:
+        stored = [each for each in BUILT_IN if view_path(ledger.path, each).exists()]
+        try:
+            drop_views(ledger.path)
+        except OSError as error:
+            raise cannot_write(ledger.path, error) from None
+        for projection in stored:
+            with read_view(ledger, projection):
+                pass
+    return size
+
+
+class _ShippedCheck:
+    topic = "shipped definitions"
+    machines = ()
+
+    def observe(self, event: Event, instance: Instance) -> None:
+        """It reads the report's list of definitions, so it asks for no event."""
+
+    def finish(self, report: Report) -> None:
+        names = shipped_names()
+        for definition in report.definitions:
+            if definition.name in names and shipped(definition.name).digest == definition.digest:
+                definition.status = "shipped"
