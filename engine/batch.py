@@ -2,30 +2,30 @@
 
 from typing import Any
 
-from stateledger.eventstore.records import format_time
+from stateledger.eventstore.merkle import leaf_hash
 
 from .catalog import Declared
-from .draft import Draft
+from .draft import Draft, Programs
 from .instance import Instance, detached
 from .port import Backend, Command, Request
-from .retries import FirstAnswer, first_answer
+from .retries import FirstAnswer
 
 
 class Batch:
-    """Each read takes a snapshot of its own, so nothing is held while the caller's code runs."""
-
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._reads: list[tuple[str, str, int]] = []
+    def __init__(self, backend: Backend, programs: Programs) -> None:
+        self._reader = _Reader(backend)
         self.commands: list[Command] = []
+        self._answers: list[Instance] = []
         self.is_open = True
         with backend.snapshot() as snapshot:
             size = snapshot.size
-        self._draft = Draft(self, size, format_time(backend.now()))
+            last_hash = leaf_hash(snapshot._log.record(size - 1)).hex()
+        self._draft = Draft(self._reader, size, last_hash, backend.now(), programs)
 
     def run(self, command: Command) -> Instance:
         answer = self._draft.run(command)
         self.commands.append(command)
+        self._answers.append(answer)
         return detached(answer)
 
     def find(self, machine: str, id: str) -> Instance | None:
@@ -38,22 +38,30 @@ class Batch:
     def roll_back(self, mark: tuple[int, int]) -> list[Command]:
         """Returns the commands that were dropped."""
         dropped, self.commands = self.commands[mark[0] :], self.commands[: mark[0]]
+        del self._answers[mark[0] :]
         self._draft.roll_back(mark[1])
         return dropped
 
     def request(self) -> Request:
-        return Request(self.commands, self._reads)
+        return Request(self.commands, self._reader.reads, self._draft, self._answers)
 
-    def instance(self, machine: str, id: str) -> Instance | None:
-        with self._backend.snapshot() as snapshot:
-            found = snapshot.find(machine, id)
-        self._reads.append((machine, id, found.revision if found else 0))
+
+class _Reader:
+    """Each read stands alone, so that nothing is held while the caller's code runs."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self.reads: list[tuple[str, str, int]] = []
+
+    def find(self, machine: str, id: str) -> Instance | None:
+        found = self._backend.find(machine, id)
+        self.reads.append((machine, id, found.revision if found else 0))
         return found
 
-    def recorded_definition(self, declared: Declared) -> Any:
+    def _recorded_definition(self, declared: Declared) -> Any:
         with self._backend.snapshot() as snapshot:
             return snapshot._recorded_definition(declared)
 
-    def first_answer(self, key: str) -> FirstAnswer | None:
+    def _first_answer(self, key: str) -> FirstAnswer | None:
         with self._backend.snapshot() as snapshot:
-            return first_answer(snapshot, key)
+            return snapshot._first_answer(key)

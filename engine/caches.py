@@ -12,8 +12,9 @@ from stateledger.eventstore.records import Event, encode, seq_key
 from stateledger.eventstore.tables import WritableTables
 
 from .acts import erased_by
-from .decision import Step, World, timers_of
+from .decision import Step, World
 from .instance import Instance
+from .timing import timers_of
 
 INSTANCES = "instances"
 STATES = "states"
@@ -28,7 +29,7 @@ SNAPSHOT_EVERY = 64
 
 # Only an id may hold a NUL, and it comes last or after its length, so no two keys collide.
 def instance_key(machine: str, id: str) -> bytes:
-    return f"{machine}\0{id}".encode(errors="surrogatepass")
+    return f"{machine}\0{id}".encode("utf-8", "surrogatepass")
 
 
 def state_key(machine: str, state: str, id: str) -> bytes:
@@ -76,6 +77,13 @@ def store_instance(
     tables: WritableTables, world: World, before: Instance | None, after: Instance
 ) -> None:
     tables.put(INSTANCES, instance_key(after.machine, after.id), encode(after))
+    if before and before.version == after.version:
+        program = world.program(after.machine, after.version)
+        if not program.timers:
+            if before.state != after.state:
+                tables.delete(STATES, state_key(after.machine, before.state, after.id))
+                tables.put(STATES, state_key(after.machine, after.state, after.id), b"")
+            return
     old = set(lookup_rows(world, before)) if before else set()
     new = set(lookup_rows(world, after))
     for table, key in old - new:

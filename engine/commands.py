@@ -9,7 +9,15 @@ import msgspec
 
 from stateledger.eventstore.content import Content
 from stateledger.eventstore.errors import Refused
-from stateledger.eventstore.values import bad_value, check_id, clean, join_path, show
+from stateledger.eventstore.values import (
+    MAX_INT,
+    MIN_INT,
+    bad_value,
+    check_id,
+    clean,
+    join_path,
+    show,
+)
 
 from .definition import CREATE, RANKS, Definition, differences
 from .machine import Machine
@@ -19,7 +27,6 @@ from .structs import struct_payload
 from .system import CATALOG
 
 Payload = Mapping[str, Any] | msgspec.Struct | None
-_JSON = frozenset((str, int, float, bool, list, dict, type(None)))
 
 
 @cache
@@ -38,39 +45,31 @@ def check_role(role: str, held: str) -> None:
         raise Refused("forbidden", f"this handle acts as {held}, so it can't act as {role}")
 
 
-def check_target(machine: object, id: object, trigger: object) -> None:
+def check_target(machine: str, id: str, trigger: str) -> None:
     check_id(id)
     check_id(machine, "machine")
     check_id(trigger, "trigger")
-    if str(machine).startswith("_"):
+    if machine[0] == "_":
         message = f"{show(machine)} is the ledger's own machine, moved only by its own commands"
         raise Refused("forbidden", message)
 
 
-def check_options(actor: object, expected_revision: object, key: object, version: object) -> None:
-    if actor is not None:
-        check_id(actor, "actor")
-    if key is not None:
-        check_id(key, "idempotency_key")
-    for name, number in (("expected_revision", expected_revision), ("version", version)):
-        if number is not None and type(number) is not int:
-            raise bad_value(name, f"must be a whole number, not {show(number)}")
+def check_number(number: object, name: str) -> None:
+    if type(number) is not int:
+        raise bad_value(name, f"must be a whole number, not {show(number)}")
+    clean(number, name)
 
 
 def payload(data: Payload, backend: Backend) -> dict[str, Any]:
     """A copy, as it will be read back. Bytes and streams, which can only be private, are staged."""
-    if data is None:
-        return {}
+    if type(data) is dict and _is_plain(data):
+        return data.copy()
     if isinstance(data, msgspec.Struct):
         data = struct_payload(data)
-    elif not isinstance(data, dict | Mapping):
+    elif not isinstance(data, Mapping):
         raise bad_value("data", f"must be a map of fields, not {type(data).__name__}")
-    raw = [name for name, value in data.items() if type(value) not in _JSON and _is_raw(value)]
-    if not raw:
-        return dict(clean(data, "data"))
-    fields: dict[str, Any] = clean(
-        {name: None if name in raw else data[name] for name in data}, "data"
-    )
+    raw = [name for name, value in data.items() if _is_raw(value)]
+    fields: dict[str, Any] = clean({n: None if n in raw else data[n] for n in data}, "data")
     try:
         for name in raw:
             value, path = data[name], join_path("data", [name])
@@ -82,6 +81,20 @@ def payload(data: Payload, backend: Backend) -> dict[str, Any]:
         _discard(fields)
         raise
     return fields
+
+
+def _is_plain(data: dict[Any, Any]) -> bool:
+    """Most payloads are a few ASCII strings and integers, which need no closer look."""
+    for name, value in data.items():
+        if type(name) is not str or not name.isascii():
+            return False
+        if not (
+            value.isascii()
+            if type(value) is str
+            else type(value) is int and MIN_INT <= value <= MAX_INT
+        ):
+            return False
+    return True
 
 
 def discard_staged(commands: Iterable[Command]) -> None:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import groupby
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,7 +18,7 @@ from stateledger.eventstore.keys import Signer, to_base64
 from stateledger.eventstore.log import Head, Log
 from stateledger.eventstore.merkle import Frontier
 from stateledger.eventstore.notes import sign_checkpoint
-from stateledger.eventstore.records import FORMAT_VERSION, format_time, parse_time
+from stateledger.eventstore.records import FORMAT_VERSION, parse_time
 from stateledger.eventstore.telemetry import log as log_event
 from stateledger.eventstore.transaction import Transaction
 
@@ -27,11 +27,13 @@ from .acts import ROTATE, erased_by, rotation_statement
 from .clock import Clock, LedgerTime
 from .definition import CREATE
 from .directory import open_checked
-from .draft import ChainedDraft, SnapshotSource
-from .instance import Instance, detached
+from .draft import Draft, Programs
+from .instance import Instance
 from .port import Command, Outcome, Request
-from .snapshot import Snapshot
+from .snapshot import Snapshot, read_instance
 from .system import LEDGER, LEDGER_ID
+
+_DRAFT_LIFE_US = 500_000
 
 Signed = tuple[Head, Signer]
 """A head that has been checked, with the key that may extend it."""
@@ -48,6 +50,7 @@ class Embedded:
         self._contents = ContentStore(path)
         self._time = LedgerTime(clock, path / "clock")
         self._signed: Signed | None = None
+        self._programs: Programs = {}
         self._closed = False
 
     @classmethod
@@ -79,18 +82,22 @@ class Embedded:
         if self._readonly or not self._environment.writable:
             problem = "was opened read-only" if self._readonly else "can't be written by this user"
             raise Unavailable("read_only", f"the ledger in {self._environment.path} {problem}")
+        if not any(map(_is_own_act, requests)):
+            return self._commit(requests)
+        # A rotation or an erasure has a commit to itself and a second half, outside LMDB.
+        # Checking the head does that half, so after a crash the next writer does it.
         outcomes: list[Outcome] = []
-        for is_own_act, group in groupby(requests, _is_own_act):
-            if not is_own_act:
-                outcomes += self._commit(list(group))
-                continue
-            # A rotation or an erasure has a commit to itself and a second half, outside LMDB.
-            # Checking the head does that half, so after a crash the next writer does it.
-            for request in group:
-                outcomes += self._commit([request])
+        for request in requests:
+            outcomes += self._commit([request])
+            if _is_own_act(request):
                 self._signed = None
                 self._commit([])
         return outcomes
+
+    def find(self, machine: str, id: str) -> Instance | None:
+        self._check_open()
+        raw = self._environment.get(caches.INSTANCES, caches.instance_key(machine, id))
+        return None if raw is None else read_instance(raw)
 
     @contextmanager
     def snapshot(self) -> Iterator[Snapshot]:
@@ -114,31 +121,31 @@ class Embedded:
         if self._closed:
             raise Unavailable("closed", "this ledger handle is closed")
 
-    def _commit(self, requests: list[Request]) -> list[Outcome]:
-        outcomes, self._signed, count = self._environment.write(
-            lambda tables: self._write(tables, requests)
-        )
+    def _commit(self, requests: Sequence[Request]) -> list[Outcome]:
+        outcomes, signed, count = self._environment.write(partial(self._write, requests))
+        self._signed = signed
         if count:
-            size = self._signed[0].frontier.size
-            log_event(logging.INFO, "committed", first_seq=size - count, records=count)
-        return [
-            outcome if isinstance(outcome, Refused) else [detached(each) for each in outcome]
-            for outcome in outcomes
-        ]
+            first_seq = signed[0].frontier.size - count
+            log_event(logging.INFO, "committed", first_seq=first_seq, records=count)
+        return outcomes
 
     def _write(
-        self, tables: Transaction, requests: list[Request]
+        self, requests: Sequence[Request], tables: Transaction
     ) -> tuple[list[Outcome], Signed, int]:
         log = Log(tables)
         head, signer = self._current(log)
-        at = format_time(self._time.now(parse_time(head.last_at) if head.last_at else 0))
-        source = SnapshotSource(Snapshot(tables, self._contents))
-        draft = ChainedDraft(source, head.frontier.size, at, head.last_hash)
-        successor = None
-        if requests and _is_own_act(requests[0]) and requests[0].commands[0].trigger == ROTATE:
-            successor = Signer(signer.verifier.name)
-            requests = [_rotation(requests[0], head, signer, successor)]
-        outcomes = [draft.run_request(request) for request in requests]
+        now_us, successor = self._time.now(head.last_us), None
+        outcomes: list[Outcome]
+        only = requests[0] if len(requests) == 1 else None
+        if only and only.draft and _is_still_true(only.draft, head, now_us):
+            draft, outcomes = only.draft, [only.answers]
+        else:
+            if only and _is_own_act(only) and only.commands[0].trigger == ROTATE:
+                successor = Signer(signer.verifier.name)
+                requests = [_rotation(only, head, signer, successor)]
+            source = Snapshot(tables, self._contents)
+            draft = Draft(source, head.frontier.size, head.last_hash, now_us, self._programs)
+            outcomes = list(map(draft.run_request, requests))
         if not draft.steps:
             return outcomes, (head, signer), 0
         if successor is not None:
@@ -150,16 +157,17 @@ class Embedded:
         self._update_caches(tables, draft)
         note = sign_checkpoint(signer, frontier.size, frontier.root()).encode()
         log.set_note(note)
-        head = Head(frontier, draft.leaves[-1].hex(), at, note)
+        head = Head(frontier, draft.leaves[-1].hex(), draft.at_us, note)
         return outcomes, (head, signer), len(draft.steps)
 
-    def _update_caches(self, tables: Transaction, draft: ChainedDraft) -> None:
+    def _update_caches(self, tables: Transaction, draft: Draft) -> None:
         stored: dict[tuple[str, str], Instance | None] = {}
         for step in draft.steps:
             event = step.event
             stored.setdefault((event.machine, event.id), step.before)
-            for row in caches.history_rows(step):
-                tables.put(*row)
+            if event.idempotency_key is not None or not event.revision % caches.SNAPSHOT_EVERY:
+                for row in caches.history_rows(step):
+                    tables.put(*row)
             if event.machine == LEDGER:
                 caches.mark_erased(tables, event)
         for key, before in stored.items():
@@ -189,6 +197,12 @@ class Embedded:
             self._contents.wipe(log.tables, erased)
             log_event(logging.INFO, "erasure_finished", pieces=len(erased))
         return head, signer
+
+
+def _is_still_true(draft: Draft, head: Head, now_us: int) -> bool:
+    """Whether a batch's steps were decided on this very head, and a moment ago."""
+    is_fresh = head.last_us <= draft.at_us <= now_us <= draft.at_us + _DRAFT_LIFE_US
+    return is_fresh and draft.first_prev == head.last_hash
 
 
 def _is_own_act(request: Request) -> bool:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from stateledger.eventstore.records import Event, encode
 
@@ -26,7 +27,10 @@ decode_instance = msgspec.json.Decoder(Instance).decode
 
 
 def detached(instance: Instance) -> Instance:
-    return decode_instance(encode(instance))
+    for value in instance.context.values():
+        if type(value) in (list, dict):
+            return decode_instance(encode(instance))
+    return replace(instance, context=instance.context.copy())
 
 
 def advance(before: Instance | None, event: Event) -> Instance:

@@ -21,8 +21,9 @@ from .batch import Batch
 from .clock import Clock, system_clock
 from .commands import Payload
 from .definition import CREATE
+from .draft import Programs
 from .embedded import Embedded
-from .instance import Instance
+from .instance import Instance, detached
 from .machine import Machine
 from .port import Backend, Command, Request
 from .refusals import unknown_instance
@@ -40,6 +41,7 @@ class Ledger:
 
     def __init__(self, backend: Backend, path: Path, role: CallerRole, actor: str) -> None:
         self._backend = backend
+        self._programs: Programs = {}
         self.path = path
         self.role = role
         self.actor = actor
@@ -146,7 +148,7 @@ class Ledger:
         time it ends, it is refused as `conflict`.
         """
         outer = self._batch()
-        batch = outer or Batch(self._backend)
+        batch = outer or Batch(self._backend, self._programs)
         mark, token = batch.mark(), _batches.set(_batches.get({}) | {self: batch})
         try:
             yield
@@ -173,8 +175,7 @@ class Ledger:
         """Like `get`, but None if there is no such instance."""
         if batch := self._batch():
             return batch.find(machine, id)
-        with self.snapshot() as snapshot:
-            return snapshot.find(machine, id)
+        return self._backend.find(machine, id)
 
     def history(
         self, machine: str, id: str, *, after: int = -1, limit: int | None = None
@@ -282,10 +283,17 @@ class Ledger:
         version: int | None = None,
     ) -> Command:
         commands.check_target(machine, id, trigger)
-        commands.check_options(actor, expected_revision, key, version)
+        if actor is not None:
+            check_id(actor, "actor")
         if role is not None:
             commands.check_role(role, self.role)
-        fields = commands.payload(data, self._backend)
+        if key is not None:
+            check_id(key, "idempotency_key")
+        if expected_revision is not None:
+            commands.check_number(expected_revision, "expected_revision")
+        if version is not None:
+            commands.check_number(version, "version")
+        fields = {} if data is None else commands.payload(data, self._backend)
         actor, role = actor or self.actor, role or self.role
         return Command(
             op, machine, id, trigger, fields, actor, role, version, expected_revision, key
@@ -294,7 +302,7 @@ class Ledger:
     def _run(self, command: Command) -> Instance:
         batch = self._batch()
         if batch is None:
-            return self._submit(Request([command]))[0]
+            return detached(self._submit(Request([command]))[0])
         try:
             return batch.run(command)
         except BaseException as error:

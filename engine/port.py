@@ -36,10 +36,17 @@ class Request(msgspec.Struct, gc=False):
     commands: list[Command]
     reads: list[tuple[str, str, int]] = []
     """Machine, id and revision of what the caller relied on; revision 0 for what was absent."""
+    draft: Any = None
+    """A batch's provisional steps. If nothing was committed since, they need no second decision."""
+    answers: list[Instance] = []
+    """What the commands gave in `draft`."""
 
 
 Outcome = list[Instance] | Refused
-"""For each command of a request, its instance once the command's follow-ups have run."""
+"""For each command of a request, its instance once the command's follow-ups have run.
+
+These may share parts with the ledger's own state: detach one before a caller gets it.
+"""
 
 
 class Backend(Protocol):
@@ -47,6 +54,9 @@ class Backend(Protocol):
         """The requests may share a commit, but one's refusal spoils none of the others."""
 
     def snapshot(self) -> AbstractContextManager["Snapshot"]: ...
+
+    def find(self, machine: str, id: str) -> Instance | None:
+        """What `find` on a new snapshot gives, without the cost of one."""
 
     def stage(self, stream: IO[Any], path: str) -> Content:
         """Take in streamed private content, ahead of the command that will carry it."""

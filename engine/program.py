@@ -36,6 +36,8 @@ class Move:
         self.rank = RANKS[declared.by]
         self.only_from = frozenset(declared.only_from)
         self.is_timer = declared.is_timer
+        self.is_restricted = bool(self.is_timer or self.only_from)
+        self.needs_data = any(not field.optional for field in declared.data.values())
         self.check_data = record_checker(declared.data, f"{place}: data")
         self.private = frozenset(n for n, field in declared.data.items() if field.type == "private")
         self.guards = [
@@ -103,6 +105,7 @@ class Program:
         for transition in definition.transitions:
             self._add(transition)
         self._check_privacy_agrees()
+        self.private = {trigger: fields for trigger, fields in self.private.items() if fields}
         self.migrations = {
             each.from_version: self._migration(each) for each in definition.migrations
         }

@@ -1,42 +1,23 @@
 """Idempotency keys: a command that is sent again gets its first answer."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from stateledger.eventstore.content import SALT_BYTES, Content, commit_to
+from stateledger.eventstore.content import Content, commit_to
 from stateledger.eventstore.errors import Refused
-from stateledger.eventstore.records import Event, canonical, key_seq
+from stateledger.eventstore.records import Event, canonical
 from stateledger.eventstore.values import show
 
-from .caches import IDEMPOTENCY
 from .instance import Instance
 from .port import Command
 from .refusals import name_of
-from .snapshot import Snapshot
 
 
 class FirstAnswer(NamedTuple):
     event: Event
     instance: Instance
-    salts: dict[str, bytes | None]
+    salts: Mapping[str, bytes | None]
     """For each private field; None once it is erased."""
-
-
-def first_answer(snapshot: Snapshot, key: str) -> FirstAnswer | None:
-    found = snapshot._tables.get(IDEMPOTENCY, key.encode())
-    if found is None:
-        return None
-    event = snapshot.event(key_seq(found))
-    last = event.seq
-    for later in snapshot.events(after=last):
-        if later.cause is None:
-            break
-        last = later.seq
-    salts: dict[str, bytes | None] = {}
-    for name, reference in snapshot._references(event).items():
-        entry = snapshot._entry(reference)
-        stored = snapshot._contents.stored(reference, entry)
-        salts[name] = None if entry.erased else next(stored, b"")[:SALT_BYTES]
-    return FirstAnswer(event, snapshot.get(event.machine, event.id, at=last), salts)
 
 
 def answer_again(first: FirstAnswer, command: Command) -> Instance:

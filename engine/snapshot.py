@@ -7,7 +7,14 @@ from typing import Any
 
 import msgspec
 
-from stateledger.eventstore.content import ContentStore, Entry, Reference, entry_of, matches
+from stateledger.eventstore.content import (
+    SALT_BYTES,
+    ContentStore,
+    Entry,
+    Reference,
+    entry_of,
+    matches,
+)
 from stateledger.eventstore.errors import Invalid, Refused, damaged
 from stateledger.eventstore.log import Log
 from stateledger.eventstore.records import Event, key_seq, seq_key
@@ -22,6 +29,7 @@ from .instance import Instance, advance, decode_instance
 from .machine import Machine
 from .program import Program
 from .refusals import unknown_instance
+from .retries import FirstAnswer
 from .system import CATALOG, DECLARATIONS
 
 
@@ -58,7 +66,7 @@ class Snapshot:
     def find(self, machine: str, id: str, *, at: int | None = None) -> Instance | None:
         """The instance, now or just after record `at`; None if there was none."""
         raw = self._tables.get(INSTANCES, caches.instance_key(machine, id))
-        current = None if raw is None else _instance(raw)
+        current = None if raw is None else read_instance(raw)
         if at is not None:
             self._check_seq(at)
             if current is not None and current.seq > at:
@@ -95,7 +103,7 @@ class Snapshot:
         if state is None:
             prefix = caches.instance_key(machine, "")
             rows = self._tables.scan(INSTANCES, prefix, prefix + start)
-            return [_instance(raw) for _, raw in islice(rows, limit)]
+            return [read_instance(raw) for _, raw in islice(rows, limit)]
         each_state = (self._ids(machine, each, start) for each in self._states_in(machine, state))
         return [self.get(machine, id.decode()) for id in islice(heapq.merge(*each_state), limit)]
 
@@ -128,6 +136,23 @@ class Snapshot:
         if not matches(reference, self._contents.stored(reference, entry)):
             raise damaged(f"the {field} of record {seq} is missing or altered")
         return self._contents.body(reference, entry)
+
+    def _first_answer(self, key: str) -> FirstAnswer | None:
+        found = self._tables.get(caches.IDEMPOTENCY, key.encode())
+        if found is None:
+            return None
+        event = self.event(key_seq(found))
+        last = event.seq
+        for later in self.events(after=last):
+            if later.cause is None:
+                break
+            last = later.seq
+        salts: dict[str, bytes | None] = {}
+        for name, reference in self._references(event).items():
+            entry = self._entry(reference)
+            stored = self._contents.stored(reference, entry)
+            salts[name] = None if entry.erased else next(stored, b"")[:SALT_BYTES]
+        return FirstAnswer(event, self.get(event.machine, event.id, at=last), salts)
 
     def _references(self, event: Event) -> dict[str, Reference]:
         """The content that an event names, by field."""
@@ -174,7 +199,7 @@ class Snapshot:
                 continue
             if event.revision % SNAPSHOT_EVERY == 0:
                 key = caches.snapshot_prefix(event.machine, event.id) + seq_key(event.seq)
-                instance = _instance(self._tables.get(SNAPSHOTS, key) or b"")
+                instance = read_instance(self._tables.get(SNAPSHOTS, key) or b"")
                 break
             later.append(event)
         for event in reversed(later):
@@ -218,7 +243,7 @@ class Snapshot:
             raise Refused("unknown_seq", message)
 
 
-def _instance(raw: bytes) -> Instance:
+def read_instance(raw: bytes) -> Instance:
     try:
         return decode_instance(raw)
     except (msgspec.DecodeError, UnicodeDecodeError):

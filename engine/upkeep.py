@@ -87,9 +87,8 @@ def _refill(tables: Transaction, contents: ContentStore, progress: Progress | No
     erased: list[Reference] = []
     for table in caches.CACHES:
         tables.clear(table)
-    replay = Replay(log.checkpoint())
-    for step, nodes in replay.run(reporting(log.records(), log.size, progress)):
-        log.store_nodes(step.event.seq + 1, nodes)
+    replay = Replay(log.checkpoint(), log.store_nodes)
+    for step in replay.run(reporting(log.records(), log.size, progress)):
         for row in caches.history_rows(step):
             tables.put(*row)
         if step.move.private and step.event.cause is None:

@@ -44,7 +44,8 @@ class Environment:
         self._identity = (0, 0)
         self._env: Any = None
         self._handles = Handles()
-        self._gate = threading.Condition(threading.RLock())
+        self._lock = threading.RLock()
+        self._gate = threading.Condition(self._lock)
         self._live: dict[int, int] = {}
         self._quiet_wanted = 0
         self._inherited = False
@@ -80,7 +81,7 @@ class Environment:
         return _identity(path) in _shared
 
     def release(self) -> None:
-        with _shared_lock, self._gate:
+        with _shared_lock, self._lock:
             self._users -= 1
             self._close_if_unused()
 
@@ -93,6 +94,18 @@ class Environment:
             raise _unavailable(self.path, error) from None
         finally:
             self._end(transaction, thread)
+
+    def get(self, table: str, key: bytes) -> bytes | None:
+        """One row. The read is so brief that it holds the lock instead of being counted."""
+        with self._lock:
+            if self._env is not None and not self._inherited:
+                try:
+                    with self._env.begin() as raw:
+                        return raw.get(key, None, self._handles[table])  # type: ignore[no-any-return]
+                except lmdb.Error:
+                    pass
+        with self.read() as tables:
+            return tables.get(table, key)
 
     def write(self, work: Callable[[Transaction], T]) -> T:
         """Run `work` and commit, on this thread: LMDB's write lock belongs to a thread.
@@ -126,7 +139,7 @@ class Environment:
     def _begin(self, write: bool) -> tuple[Transaction, int]:
         thread = threading.get_ident()
         while True:
-            with self._gate:
+            with self._lock:
                 while self._quiet_wanted and thread not in self._live:
                     self._gate.wait()
                 if self._env is None or self._inherited:
@@ -156,7 +169,7 @@ class Environment:
             return
         if transaction is not None:
             transaction.raw.abort()
-        with self._gate:
+        with self._lock:
             if self._live[thread] > 1:
                 self._live[thread] -= 1
                 return
@@ -164,12 +177,12 @@ class Environment:
             if self._quiet_wanted:
                 self._gate.notify_all()
         if not self._users:
-            with _shared_lock, self._gate:
+            with _shared_lock, self._lock:
                 self._close_if_unused()
 
     @contextmanager
     def _quiet(self) -> Iterator[None]:
-        with self._gate:
+        with self._lock:
             self._refuse_if_inherited()
             self._quiet_wanted += 1
             try:
@@ -294,14 +307,14 @@ def _before_fork() -> None:
     """Close each idle environment, so that parent and child both reopen one of their own."""
     _shared_lock.acquire()
     for environment in _shared.values():
-        environment._gate.acquire()
+        environment._lock.acquire()
         if not environment._live:
             environment._close()
 
 
 def _after_fork_in_parent() -> None:
     for environment in _shared.values():
-        environment._gate.release()
+        environment._lock.release()
     _shared_lock.release()
 
 
@@ -309,7 +322,8 @@ def _after_fork_in_child() -> None:
     for environment in _shared.values():
         environment._inherited = environment._env is not None
         environment._quiet_wanted = 0
-        environment._gate = threading.Condition(threading.RLock())
+        environment._lock = threading.RLock()
+        environment._gate = threading.Condition(environment._lock)
     _shared_lock.release()
 
 

@@ -1,14 +1,15 @@
 """The log in LMDB: records, their Merkle tree, and the signed checkpoint of the newest head."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 from typing import NamedTuple
 
 import msgspec
 
 from .errors import Invalid, Unavailable, damaged
-from .merkle import Frontier, leaf_hash
+from .merkle import Frontier, leaf_hash, perfect_root
 from .notes import Checkpoint
-from .records import NO_PREVIOUS, Event, decode_event, key_seq, seq_key
+from .records import NO_PREVIOUS, Event, decode_event, key_seq, parse_time, seq_key
 from .transaction import Transaction
 
 EVENTS = "events"
@@ -24,7 +25,7 @@ class Head(NamedTuple):
 
     frontier: Frontier
     last_hash: str = NO_PREVIOUS
-    last_at: str = ""
+    last_us: int = 0
     note: bytes | None = None
 
 
@@ -57,13 +58,24 @@ class Log:
 
     def records(self, start: int = 0) -> Iterator[bytes]:
         """In order. A row under the wrong key is out of place, whatever it says of itself."""
+        return chain.from_iterable(self._stretches(start))
+
+    def _stretches(self, start: int) -> Iterator[Sequence[bytes]]:
+        # Read in stretches, which keeps the work for each record inside C.
         cursor = self.tables.raw.cursor(self.tables.handles[EVENTS])
-        if cursor.set_range(seq_key(start)) if start else cursor.first():
-            for seq, (key, record) in enumerate(cursor, start):
-                if key != seq.to_bytes(8, "big"):
-                    problem = f"record {seq} is missing: the next is stored as {key_seq(key)}"
-                    raise Invalid("bad_sequence", problem, seq)
-                yield record
+        if not (cursor.set_range(seq_key(start)) if start else cursor.first()):
+            return
+        rows, length = cursor.iternext(), 2
+        while stretch := list(islice(rows, length)):
+            keys, records = zip(*stretch, strict=True)
+            due = tuple(map(seq_key, range(start, start + len(keys))))
+            if keys != due:
+                good = next(index for index, key in enumerate(keys) if key != due[index])
+                yield records[:good]
+                problem = f"it is missing: the next record is stored as {key_seq(keys[good])}"
+                raise Invalid("bad_sequence", problem, start + good)
+            yield records
+            start, length = start + length, min(2 * length, 32)
 
     def event(self, seq: int) -> Event:
         return _decode(self.record(seq), seq)
@@ -73,7 +85,7 @@ class Log:
             for seq, record in enumerate(self.records(start), start):
                 yield _decode(record, seq)
         except Invalid as error:
-            raise damaged(error.message) from None
+            raise damaged(f"record {error.seq} is missing") from None
 
     def subtree(self, end: int, level: int) -> bytes:
         if level >= LOWEST_STORED_LEVEL:
@@ -81,10 +93,7 @@ class Log:
             if node is None:
                 raise damaged(f"the {TREE} index lacks a node")
             return node
-        frontier = Frontier()
-        for seq in range(end - (1 << level), end):
-            frontier.push(leaf_hash(self.record(seq)))
-        return frontier.root()
+        return perfect_root([leaf_hash(self.record(seq)) for seq in range(end - (1 << level), end)])
 
     def checked_head(self, checkpoint: Checkpoint) -> Head:
         """The head, once it is shown to be the one that `checkpoint` describes."""
@@ -95,7 +104,7 @@ class Log:
             last = leaf_hash(self.record(size - 1))
             frontier.push(last)
             if frontier.root() == checkpoint.root:
-                return Head(frontier, last.hex(), self.event(size - 1).at, self.note())
+                return Head(frontier, last.hex(), parse_time(self.event(size - 1).at), self.note())
         problem = f"its {size} records are not the {checkpoint.size} that its checkpoint signs"
         raise Unavailable(
             "bad_head", f"the ledger was changed: {problem}; run `stateledger verify`"
@@ -104,13 +113,13 @@ class Log:
     def append(self, frontier: Frontier, records: Sequence[bytes], leaves: Sequence[bytes]) -> None:
         for record, leaf in zip(records, leaves, strict=True):
             self.tables.append(EVENTS, seq_key(frontier.size), record)
-            nodes = frontier.push(leaf)
-            self.store_nodes(frontier.size, nodes)
+            if len(nodes := frontier.push(leaf)) > LOWEST_STORED_LEVEL:
+                self.store_nodes(frontier.size, nodes[LOWEST_STORED_LEVEL:])
 
     def store_nodes(self, size: int, nodes: Sequence[bytes]) -> None:
-        """`nodes` are those that the tree completed on reaching `size`, by level."""
-        for level in range(LOWEST_STORED_LEVEL, len(nodes)):
-            self.tables.append(TREE, node_key(size, level), nodes[level])
+        """`nodes` are those that the tree completed on reaching `size`, from the lowest stored."""
+        for level, node in enumerate(nodes, LOWEST_STORED_LEVEL):
+            self.tables.append(TREE, node_key(size, level), node)
 
     def set_note(self, note: bytes) -> None:
         self.tables.put(HEAD, CHECKPOINT_KEY, note)

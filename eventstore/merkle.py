@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from hashlib import sha256
+from itertools import islice
 
 EMPTY_ROOT = sha256(b"").digest()
 
@@ -33,19 +34,29 @@ class Frontier:
     def copy(self) -> "Frontier":
         return Frontier(self.size, self.peaks)
 
-    def push(self, leaf: bytes) -> list[bytes]:
-        """Add a leaf. Returns the nodes that it completes, by level, itself first."""
-        peaks, carry, completed = self.peaks, self.size, [leaf]
+    def push(self, node: bytes, level: int = 0) -> list[bytes]:
+        """Add a leaf, or a whole subtree. Returns the nodes that it completes, itself first."""
+        peaks, carry, completed = self.peaks, self.size >> level, [node]
         while carry & 1:
-            leaf = sha256(b"\x01" + peaks.pop() + leaf).digest()
-            completed.append(leaf)
+            node = sha256(b"\x01" + peaks.pop() + node).digest()
+            completed.append(node)
             carry >>= 1
-        peaks.append(leaf)
-        self.size += 1
+        peaks.append(node)
+        self.size += 1 << level
         return completed
 
     def root(self) -> bytes:
         return _fold(self.peaks) if self.peaks else EMPTY_ROOT
+
+
+def perfect_root(leaves: list[bytes]) -> bytes:
+    """Of a number of leaves that is a power of two."""
+    nodes = leaves.copy()
+    pairs = iter(nodes)
+    # The list grows as it is read: each pair adds its parent, and the last is the root.
+    for left in islice(pairs, len(leaves) - 1):
+        nodes.append(sha256(b"\x01" + left + next(pairs)).digest())
+    return nodes[-1]
 
 
 def inclusion_proof(index: int, size: int, subtree: Subtree) -> list[bytes]:
@@ -139,5 +150,5 @@ def _range_hash(start: int, end: int, subtree: Subtree) -> bytes:
 def _fold(peaks: list[bytes]) -> bytes:
     root = peaks[-1]
     for peak in peaks[-2::-1]:
-        root = node_hash(peak, root)
+        root = sha256(b"\x01" + peak + root).digest()
     return root

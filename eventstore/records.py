@@ -1,7 +1,9 @@
 """A record is the stored bytes of an event. specs/format.md is the normative description."""
 
 import re
+import struct
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -52,7 +54,12 @@ _TIME = re.compile(r"\d{4}-\d\d-\d\dT(?:[01]\d|2[0-3]):\d\d:\d\d\.\d{6}Z", re.AS
 
 def format_time(time_us: int) -> str:
     """RFC 3339 at a fixed width, so that text order is time order."""
-    return (_EPOCH + time_us * _MICROSECOND).isoformat(timespec="microseconds")[:-6] + "Z"
+    return f"{_format_second(time_us // 1_000_000)}.{time_us % 1_000_000:06}Z"
+
+
+@lru_cache(maxsize=1)
+def _format_second(time_s: int) -> str:
+    return (_EPOCH + timedelta(seconds=time_s)).isoformat()[:19]
 
 
 def parse_time(at: str) -> int:
@@ -66,8 +73,7 @@ def is_time(at: str) -> bool:
         return False
 
 
-def seq_key(seq: int) -> bytes:
-    return seq.to_bytes(8, "big")
+seq_key = struct.Struct(">Q").pack
 
 
 def key_seq(key: bytes) -> int:

@@ -32,9 +32,11 @@ def bad_value(path: str, problem: str) -> Refused:
 
 
 def check_id(value: object, what: str = "id") -> None:
+    if type(value) is str and 0 < len(value) <= MAX_ID_BYTES and value.isascii():
+        return
     if not isinstance(value, str):
         raise bad_value(what, f"must be a string, not {type(value).__name__}")
-    size = len(value) if value.isascii() else len(clean(value, what).encode())
+    size = len(clean(value, what).encode())
     if not 0 < size <= MAX_ID_BYTES:
         problem = f"{what} must be 1 to {MAX_ID_BYTES} bytes, not {size}"
         raise over_limit("id size", problem, path=what)

@@ -24,13 +24,13 @@ _SYMBOLS = {
 
 def explain(rule: Rule, scope: Scope) -> str:
     """Such as `"ann" != "ann" is false`. The command's budget is left as it was."""
-    work_left, scope.run.work_left = scope.run.work_left, MAX_WORK
+    work_left, scope.work_left = scope.work_left, MAX_WORK
     try:
         return _explain(rule, rule.tree, scope)
     except (RuleError, KeyError, TypeError):
         return "its values can't be shown"
     finally:
-        scope.run.work_left = work_left
+        scope.work_left = work_left
 
 
 def _explain(rule: Rule, node: ast.expr, scope: Scope) -> str:

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from stateledger.eventstore.records import parse_time
+from stateledger.eventstore.records import Event, parse_time
 from stateledger.eventstore.values import MAX_INT, MIN_INT, SPACES, show
 
 from ..instance import Instance
@@ -29,30 +29,51 @@ class RuleError(Exception):
     """A rule can't give a value."""
 
 
-class Run(Protocol):
-    """One command with its follow-ups."""
-
-    work_left: int
-
+class Instances(Protocol):
     def instance(self, machine: str, id: str) -> Instance | None: ...
 
 
 class Scope(msgspec.Struct, gc=False):
-    run: Run
+    """One step as its rules see it. What few rules use is worked out only when they do."""
+
+    world: Instances
+    work_left: int
+    command: Any
     data: dict[str, Any]
     ctx: dict[str, Any]
-    state: str | None
-    id: str
-    revision: int
+    subject: Instance | None
     seq: int
-    actor: str
-    role: str
-    cause: dict[str, Any] | None
     at: str
+    caused_by: Event | None
+
+    @property
+    def id(self) -> Any:
+        return self.subject.id if self.subject else self.command.id
+
+    @property
+    def actor(self) -> Any:
+        return self.command.actor
+
+    @property
+    def role(self) -> Any:
+        return self.command.role
+
+    @property
+    def state(self) -> str | None:
+        return self.subject.state if self.subject else None
+
+    @property
+    def revision(self) -> int:
+        return self.subject.revision if self.subject else 0
 
     @property
     def now(self) -> int:
         return parse_time(self.at)
+
+    @property
+    def cause(self) -> dict[str, Any] | None:
+        event = self.caused_by
+        return {name: getattr(event, name) for name in CAUSE_FIELDS} if event else None
 
 
 def describe_failure(error: Exception) -> str:
@@ -65,9 +86,8 @@ def describe_failure(error: Exception) -> str:
 
 
 def spend(scope: Scope, work: int) -> None:
-    run = scope.run
-    run.work_left -= work
-    if run.work_left < 0:
+    scope.work_left -= work
+    if scope.work_left < 0:
         raise RuleError(f"the command needs over {MAX_WORK:,} units of work (limit: rule work)")
 
 
@@ -119,6 +139,8 @@ def _pay_for_copy(scope: Scope, value: Any) -> None:
 
 
 def _add(scope: Scope, left: Any, right: Any) -> Any:
+    if type(left) is int is type(right) and MIN_INT <= (total := left + right) <= MAX_INT:
+        return total
     if type(left) in _NUMBERS and type(right) in _NUMBERS:
         return _number(left + right)
     if type(left) is not type(right) or type(left) not in (str, list):
@@ -245,7 +267,7 @@ def _get(scope: Scope, machine: Any, id: Any) -> dict[str, Any] | None:
     if type(machine) is not str or type(id) is not str:
         raise _wrong("get()", machine, id)
     spend(scope, _GET_WORK + (len(machine) + len(id)) // _VALUE_WORK)
-    found = scope.run.instance(machine, id)
+    found = scope.world.instance(machine, id)
     if found is None:
         return None
     return {"id": id, "state": found.state, "revision": found.revision, "ctx": found.context}

@@ -34,8 +34,8 @@ class CacheCheck:
                 self._note(table, "is missing")
 
     def nodes(self, size: int, nodes: list[bytes]) -> None:
-        for level in range(log.LOWEST_STORED_LEVEL, len(nodes)):
-            if not self._has(log.TREE, log.node_key(size, level), nodes[level]):
+        for level, node in enumerate(nodes, log.LOWEST_STORED_LEVEL):
+            if not self._has(log.TREE, log.node_key(size, level), node):
                 self._note(log.TREE, f"has a wrong node over record {size - 1}")
 
     def history(self, step: Step) -> None:

@@ -1,14 +1,15 @@
 """Replay records: the chain, each step against the recorded rules, and the signed head."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from hashlib import sha256
-from typing import Any, NoReturn
+from typing import Any
 
 import msgspec
 
 from stateledger.eventstore.errors import Invalid, Refused
 from stateledger.eventstore.keys import Verifier
-from stateledger.eventstore.merkle import Frontier, leaf_hash
+from stateledger.eventstore.log import LOWEST_STORED_LEVEL
+from stateledger.eventstore.merkle import Frontier, leaf_hash, perfect_root
 from stateledger.eventstore.notes import Checkpoint
 from stateledger.eventstore.records import (
     NO_PREVIOUS,
@@ -32,6 +33,10 @@ from ..program import Program
 from ..refusals import name_of
 from ..system import CATALOG, DECLARATIONS, LEDGER, LEDGER_ID
 
+OnNodes = Callable[[int, list[bytes]], None]
+"""Is given a size, and the stored nodes that the tree completed on reaching it."""
+
+_BLOCK = 1 << LOWEST_STORED_LEVEL
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
@@ -64,65 +69,79 @@ class MemoryWorld:
 class Replay:
     """Raises `Invalid` at the first bad record."""
 
-    def __init__(self, checkpoint: Checkpoint, world: MemoryWorld | None = None) -> None:
+    def __init__(self, checkpoint: Checkpoint, on_nodes: OnNodes | None = None) -> None:
         self.checkpoint = checkpoint
-        self.world = world or MemoryWorld()
-        self.frontier = Frontier()
-        self.last_hash = NO_PREVIOUS
-        self.last: Event | None = None
-        self._before_last_two = Frontier()
+        self.world = MemoryWorld()
+        self._on_nodes = on_nodes
+        self._blocks = Frontier()
+        self._leaves: list[bytes] = []
+        self._is_in_commit = False
 
-    def run(self, records: Iterable[bytes]) -> Iterator[tuple[Step, list[bytes]]]:
-        """Yields each legal step, with the tree nodes that its record completes."""
-        world, push, records = self.world, self.frontier.push, iter(records)
+    def frontier(self, less: int = 0) -> Frontier:
+        """The tree over the records so far, or over all but the last if `less` is 1."""
+        frontier = self._blocks.copy()
+        for leaf in self._leaves[: len(self._leaves) - less]:
+            frontier.push(leaf)
+        return frontier
+
+    def run(self, records: Iterable[bytes]) -> Iterator[Step]:
+        """Yields each legal step. This loop is an audit's whole cost, so it is kept flat."""
+        world, leaves, records = self.world, self._leaves, iter(records)
         instances = world.instances
         due: list[Step] = []  # The follow-ups still to come, last first.
-        at, actor = self.last.at if self.last else "", None
-        next_to_last = self.checkpoint.size - 2
-        for seq, record in enumerate(records, self.frontier.size):
+        at, actor, last_hash, more = "", None, NO_PREVIOUS, False
+        for seq, record in enumerate(records):
             try:
                 if len(record) > MAX_RECORD_BYTES:
                     raise msgspec.DecodeError("it is over 1 MiB (limit: record size)")
                 event = decode_event(record)
             except _UNREADABLE as error:
-                self._fail_unreadable(record, seq, error)
-            if event.seq != seq:
-                problem = f"the record in this place says that it is {event.seq}"
-                raise Invalid(
-                    "bad_sequence", f"a record is missing or out of order: {problem}", seq
-                )
-            if event.prev != self.last_hash:
-                raise self._broken_link(event, record, records)
+                raise _unreadable(record, seq, error) from None
+            if event.prev != last_hash or event.seq != seq:
+                raise self._out_of_place(event, seq, record, records)
             if event.at != at:
                 _check_time(event, at)
                 at = event.at
-            if not due:
+            if due:
+                step = due.pop()
+            else:
                 if event.actor != actor or event.role not in RANKS:
                     _check_caller(event)
                     actor = event.actor
                 due = self._decide(event, record)
-            step = due.pop()
+                step = due.pop()
             expected = step.event
-            expected.prev, expected.more = event.prev, event.more
+            expected.prev = last_hash
+            expected.more = more = event.more
             # Equal bytes settle it; bytes that another encoder wrote get a closer look.
             if encode(expected) != record:
                 _compare(expected, event, record)
-            if due and not event.more:
+            if due and not more:
                 raise _missing_follow_up(due[-1].event)
             if event.machine in DECLARATIONS:
                 self._check_own_act(step)
             instances[event.machine, event.id] = step.after
-            leaf = sha256(b"\x00" + record).digest()
-            self.last_hash, self.last = leaf.hex(), expected
-            if seq == next_to_last:
-                self._before_last_two = self.frontier.copy()
-            yield step, push(leaf)
-        if due and self.frontier.size >= self.checkpoint.size:
+            if len(leaves) == _BLOCK:
+                self._close_block()
+            leaves.append(leaf := sha256(b"\x00" + record).digest())
+            last_hash = leaf.hex()
+            yield step
+        self._is_in_commit = more
+        if len(leaves) == _BLOCK:
+            self._close_block()
+        if due and self.frontier().size >= self.checkpoint.size:
             raise _missing_follow_up(due[-1].event)
+
+    def _close_block(self) -> None:
+        nodes = self._blocks.push(perfect_root(self._leaves), LOWEST_STORED_LEVEL)
+        self._leaves.clear()
+        if self._on_nodes is not None:
+            self._on_nodes(self._blocks.size, nodes)
 
     def check_head(self) -> None:
         """The checkpoint must sign exactly these records, with the key that is current."""
-        checkpoint, size = self.checkpoint, self.frontier.size
+        checkpoint, frontier = self.checkpoint, self.frontier()
+        size = frontier.size
         own = self.world.instance(LEDGER, LEDGER_ID)
         if own is None:
             raise Invalid("bad_sequence", "there are no records, not even a genesis", 0)
@@ -138,29 +157,28 @@ class Replay:
             raise Invalid(
                 "bad_signature", "the checkpoint is not signed by the ledger's current key"
             )
-        if self.frontier.root() != checkpoint.root:
+        if frontier.root() != checkpoint.root:
             problem = "the last record was changed, or earlier ones were and the chain was remade"
             raise Invalid("bad_root", f"the records are not those signed: {problem}", size - 1)
-        if self.last is not None and self.last.more:
+        if self._is_in_commit:
             raise Invalid("cut_commit", "the last commit is cut short", size - 1)
 
     def _decide(self, event: Event, record: bytes) -> list[Step]:
+        """The steps of the command that `event` claims to be, last first."""
         if event.cause is not None:
             problem = f"it claims to follow from record {event.cause}, which asks for no such step"
             raise Invalid("illegal_step", problem, event.seq, refusal="no_cause")
-        op: Any = "fire"
-        trigger = event.trigger
-        if event.source is None:
-            op, trigger = "start", CREATE
-        elif event.version is not None:
-            op, trigger = "migrate", MIGRATE
         command = Command(
-            op, event.machine, event.id, trigger, event.data, event.actor, event.role,
+            "fire", event.machine, event.id, event.trigger, event.data, event.actor, event.role,
             event.version, None, event.idempotency_key,
         )  # fmt: skip
-        try:
+        if event.source is None:
+            command.op, command.trigger = "start", CREATE
             if event.seq == 0:
                 check_format(record)
+        elif event.version is not None:
+            command.op, command.trigger = "migrate", MIGRATE
+        try:
             if event.idempotency_key is not None:
                 check_id(event.idempotency_key, "idempotency_key")
             steps = decide(self.world, command, event.seq, event.at)
@@ -177,13 +195,13 @@ class Replay:
         if step.event.machine == CATALOG:
             self.world.note_declaration(step.event)
 
-    def _fail_unreadable(self, record: bytes, seq: int, error: Exception) -> NoReturn:
-        if seq == 0:
-            check_format(record)
-        raise Invalid("bad_record", f"it is not a valid record: {printable(str(error))}", seq)
-
-    def _broken_link(self, event: Event, record: bytes, rest: Iterator[bytes]) -> Invalid:
+    def _out_of_place(
+        self, event: Event, seq: int, record: bytes, rest: Iterator[bytes]
+    ) -> Invalid:
         """One broken link blames the record before it; two blame the record between them."""
+        if event.seq != seq:
+            problem = f"the record in its place says that it is {event.seq}"
+            return Invalid("bad_sequence", f"it is missing or out of order: {problem}", seq)
         leaf = leaf_hash(record)
         try:
             following = next(rest, None)
@@ -191,7 +209,7 @@ class Replay:
                 is_intact = decode_event(following).prev == leaf.hex()
             else:
                 # The last record's link onward is the signed root, with the leaf that it claims.
-                frontier = self._before_last_two
+                frontier = self.frontier(less=1)
                 frontier.push(bytes.fromhex(event.prev))
                 frontier.push(leaf)
                 is_intact = frontier.root() == self.checkpoint.root
@@ -201,6 +219,12 @@ class Replay:
             problem = f"it was changed: its hash is not the one that record {event.seq} links to"
             return Invalid("broken_chain", problem, event.seq - 1)
         return Invalid("broken_chain", "its link to the record before it is wrong", event.seq)
+
+
+def _unreadable(record: bytes, seq: int, error: Exception) -> Invalid:
+    if seq == 0:
+        check_format(record)
+    return Invalid("bad_record", f"it is not a valid record: {printable(str(error))}", seq)
 
 
 def _check_time(event: Event, last_at: str) -> None:

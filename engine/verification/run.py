@@ -7,7 +7,7 @@ from pathlib import Path
 
 from stateledger.eventstore.errors import Invalid, Unavailable
 from stateledger.eventstore.keys import to_base64
-from stateledger.eventstore.log import LOWEST_STORED_LEVEL
+from stateledger.eventstore.merkle import EMPTY_ROOT
 from stateledger.eventstore.records import Event
 from stateledger.eventstore.telemetry import log as log_event
 from stateledger.eventstore.text import StrPath
@@ -75,12 +75,12 @@ class _Verification:
         self.policy = policy
         self.checks = checks
         self.report = report
-        self.replay = Replay(subject.checkpoint)
+        self.replay = Replay(subject.checkpoint, subject.caches.nodes if subject.caches else None)
 
     def run(self, progress: Progress | None) -> None:
         subject, policy, report, replay = self.subject, self.policy, self.report, self.replay
         root_then = self._replay(reporting(subject.records, subject.checkpoint.size, progress))
-        report.size = replay.frontier.size
+        report.size = replay.frontier().size
         replay.check_head()
         report.checked += ["the hash chain and the signed head", "every step against its rules"]
         policy.check_trust(report)
@@ -101,12 +101,11 @@ class _Verification:
 
     def _replay(self, records: Iterable[bytes]) -> bytes | None:
         """Returns the root at the size of the kept checkpoint."""
-        subject, frontier = self.subject, self.replay.frontier
-        kept_seq = self.policy.since.size - 1 if self.policy.since else None
-        root_then = frontier.root() if kept_seq == -1 else None
+        subject, kept = self.subject, self.policy.since
+        kept_seq = kept.size - 1 if kept else -2
+        root_then = EMPTY_ROOT if kept_seq == -1 else None
         observers: dict[str, list[Callable[..., None]]] = {}
-        command_seq = 0
-        for step, nodes in self.replay.run(records):
+        for step in self.replay.run(records):
             event = step.event
             if event.cause is None:
                 command_seq = event.seq
@@ -114,14 +113,13 @@ class _Verification:
                 subject.contents.observe(step, command_seq)
             if event.idempotency_key is not None or not event.revision % SNAPSHOT_EVERY:
                 subject.check_history(step)
-            if len(nodes) > LOWEST_STORED_LEVEL and subject.caches is not None:
-                subject.caches.nodes(frontier.size, nodes)
             if event.seq == kept_seq:
-                root_then = frontier.root()
-            if event.machine not in observers:
-                observers[event.machine] = self._observers(event.machine)
-            for observe in observers[event.machine]:
-                observe(event, step.after)
+                root_then = self.replay.frontier().root()
+            if (wanting := observers.get(event.machine)) is None:
+                wanting = observers[event.machine] = self._observers(event.machine)
+            if wanting:
+                for observe in wanting:
+                    observe(event, step.after)
         return root_then
 
     def _observers(self, machine: str) -> list[Callable[..., None]]:

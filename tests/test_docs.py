@@ -1,0 +1,61 @@
+"""The manual is run, not just read."""
+
+import os
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import ROOT
+
+PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("specs/*.md")])
+# A block that can't run here follows a line such as `<!-- not run: needs a server -->`.
+
+
+def blocks(page):
+    found = re.finditer(
+        r"^(<!-- not run[^\n]*-->\n)?```(\w*)\n(.*?)^```$", page.read_text(), re.M | re.S
+    )
+    return [(each[2], each[3]) for each in found if each[2] in ("sh", "python") and not each[1]]
+
+
+def run_page(page, directory, bin_directory):
+    """A page's shell blocks are one script, and its Python blocks another."""
+    environment = os.environ | {"PATH": f"{bin_directory}{os.pathsep}{os.environ['PATH']}"}
+    for language, program in (
+        ("sh", ["bash", "-euo", "pipefail", "-c"]),
+        ("python", ["python", "-c"]),
+    ):
+        if script := "\n".join(text for kind, text in blocks(page) if kind == language):
+            shutil.copytree(ROOT / "examples", directory / language / "examples")
+            done = subprocess.run(
+                [*program, script],
+                cwd=directory / language,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                timeout=300,
+            )
+            assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
+def test_examples_run(page, tmp_path):
+    run_page(page, tmp_path, Path(sys.executable).parent)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_machine_pages_match_their_declarations():
+    generated = runpy.run_path(str(ROOT / "specs" / "generate.py"))["pages"]()
+    committed = {path.name: path.read_text() for path in (ROOT / "specs" / "machines").iterdir()}
+    assert committed == generated, "run `make specs`"
