@@ -207,13 +207,15 @@ class Environment:
         with _translated(self.path):
             if _identity(self.path) != self._identity:
                 raise Unavailable("no_ledger", f"{self.path} was replaced while it was open")
-            env = _map(self.path, len(self._tables), self.writable)
-            try:
-                self._handles = _open_tables(env, self.path, self._tables)
-            except BaseException:
-                env.close()
-                raise
-        self._env = env
+            while self._env is None:
+                env = _map(self.path, len(self._tables), self.writable)
+                try:
+                    self._handles = _open_tables(env, self.path, self._tables)
+                    self._env = env
+                except BaseException as error:
+                    env.close()
+                    if not isinstance(error, lmdb.MapResizedError):
+                        raise
 
     def _close(self) -> None:
         if self._env is not None:
@@ -242,7 +244,7 @@ def _map(path: Path, table_count: int, writable: bool) -> Any:
         raise damaged(f"{path / DATA_FILE} is empty")  # LMDB would start a new one in it.
     lock_file = path / "lock.mdb"
     lock = writable or os.access(lock_file if lock_file.exists() else path, os.W_OK)
-    map_bytes = MAP_BYTES
+    map_bytes = max(MAP_BYTES, 2 * (path / DATA_FILE).stat().st_size)
     while True:
         try:
             return lmdb.open(

@@ -48,7 +48,7 @@ def clean(value: object, path: str) -> Any:
         return _copy(value, MAX_NESTING, [MAX_RECORD_BYTES])
     except _Unfit as unfit:
         if unfit.limit:
-            where = join_path(path, unfit.keys[::-1][:1])
+            where = join_path(path, unfit.keys[::-1][:8])
             raise over_limit(unfit.limit, f"{where}: {unfit}", path=where) from None
         raise bad_value(join_path(path, unfit.keys[::-1]), str(unfit)) from None
 

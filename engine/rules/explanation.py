@@ -48,6 +48,8 @@ def _explain(rule: Rule, node: ast.expr, scope: Scope) -> str:
             return _explain(rule, part, scope)
         case ast.IfExp(test, body, orelse):
             return _explain(rule, body if value(test) else orelse, scope)
+        case ast.Compare(left, [ast.Is() | ast.IsNot()]):
+            return f"{printable(ast.unparse(left))} is {show(value(left))}"
         case ast.Compare(left, ops, operands):
             words = [show(value(left))]
             for comparison, operand in zip(ops, operands, strict=True):
