@@ -57,6 +57,8 @@ def parse_json(text: str | bytes, source: str) -> Any:
         problem = f"{error.msg} at line {error.lineno}, column {error.colno}"
         if not text.strip():
             problem = "it is empty"
+        elif error.doc[error.pos : error.pos + 1] in ("`", "/", "#", "}", "]", "'"):
+            problem += " (JSON has no code fences, comments, trailing commas or single quotes)"
     except ValueError as error:
         problem = str(error)
     except RecursionError:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import unicodedata
 from collections.abc import Mapping
 from enum import Enum
 from typing import Any
@@ -21,6 +22,7 @@ SPACES = (
     "\t\n\v\f\r\x1c\x1d\x1e\x1f \x85\xa0\u1680\u2000\u2001\u2002\u2003\u2004\u2005\u2006"
     "\u2007\u2008\u2009\u200a\u2028\u2029\u202f\u205f\u3000"
 )
+_UNSAFE_CATEGORIES = ("Cc", "Cf", "Cs", "Zl", "Zp")
 
 
 def over_limit(limit: str, message: str, **details: Any) -> Refused:
@@ -75,10 +77,14 @@ def printable(text: str, keep: str = "") -> str:
     """Escape what a terminal would obey or hide, except the characters in `keep`."""
     if text.isprintable():
         return text
-    return "".join(
-        char if char.isprintable() or char in keep or char == "\u3000" else json.dumps(char)[1:-1]
-        for char in text
-    ).replace("\x7f", "\\u007f")
+    return "".join(char if char in keep else _escaped(char) for char in text)
+
+
+def _escaped(char: str) -> str:
+    # The two joiners are format characters too, but emoji and several scripts need them.
+    if unicodedata.category(char) not in _UNSAFE_CATEGORIES or char in "\u200c\u200d":
+        return char
+    return "\\u007f" if char == "\x7f" else json.dumps(char)[1:-1]
 
 
 class _Unfit(Exception):

@@ -11,6 +11,7 @@ import click
 
 from stateledger.engine import Ledger
 from stateledger.engine.ledger import CallerRole
+from stateledger.services.sources import Sources
 
 from .logs import to_standard_error
 from .output import json_line, say
@@ -20,6 +21,8 @@ from .output import json_line, say
 class Settings:
     as_json: bool = False
     ledger: str | None = None
+    config: str | None = None
+    source: str | None = None
     actor: str | None = None
     role: CallerRole = "controller"
     verbose: bool = False
@@ -27,7 +30,19 @@ class Settings:
 
     @property
     def path(self) -> Path:
-        return Path(self.ledger or os.environ.get("STATELEDGER") or ".stateledger")
+        return self.sources.path()
+
+    @property
+    def sources(self) -> Sources:
+        """The configured ledgers, or the one chosen. With no configuration, it is `default`."""
+        if self.config is None and self.source is None:
+            path = Path(self.ledger or os.environ.get("STATELEDGER") or ".stateledger")
+            return Sources({"default": path})
+        if self.ledger is not None:
+            raise click.UsageError("give --ledger, or --config and --source, not both")
+        file = self.config or os.environ.get("STATELEDGER_CONFIG")
+        sources = Sources.load(Path(file or Path(click.get_app_dir("stateledger"), "config.json")))
+        return Sources({self.source: sources.path(self.source)}) if self.source else sources
 
     def open(self, *, readonly: bool = False) -> Ledger:
         return Ledger.open(self.path, role=self.role, actor=self.actor, readonly=readonly)
@@ -58,6 +73,8 @@ def common_options(*, writes: bool = True) -> list[click.Parameter]:
     roles = click.Choice(["agent", "controller"])
     return [
         option("--ledger", metavar="DIR", help=where),
+        option("--config", metavar="FILE", help="A file that lists ledgers by source id."),
+        option("--source", metavar="ID", help="Which of the configuration's ledgers to use."),
         option("--json", "as_json", is_flag=True, help="Print one line of JSON."),
         option("--actor", hidden=not writes, help="Who acts.  [default: the OS user]"),
         option("--role", hidden=not writes, type=roles, help="Act with less than controller."),

@@ -111,6 +111,8 @@ def test_a_ledgers_text_cannot_drive_the_terminal(here):
         assert output.replace("\n", "").isprintable()
         assert output.count("\n") == lines, output
     assert json.loads(done.stdout)["result"]["id"] == ESCAPES
+    ordinary = "a\u00a0b\u3000c 👩\u200d🔧"
+    assert ordinary in cli("start", "counter", ordinary).stdout
 
 
 def test_logs_go_to_standard_error_on_request(here):

@@ -1,4 +1,5 @@
 import enum
+import itertools
 import logging
 import math
 
@@ -89,7 +90,7 @@ def test_ids_work_or_are_refused_by_name_and_never_collide(ledger):
     in_order = sorted(ids, key=str.encode)
     assert [each.id for each in ledger.instances("counter")] == in_order
     for state in (None, "open"):
-        for id, following in zip(in_order, in_order[1:], strict=False):
+        for id, following in itertools.pairwise(in_order):
             assert ledger.instances("counter", state=state, after=id, limit=1)[0].id == following
     for count, id in enumerate(ids):
         assert {event.id for event in ledger.history("counter", id)} == {id}
