@@ -28,6 +28,36 @@ OBSERVATION: dict[str, Any] = THREAD | {
     "dispatch_id": "str | null?",
 }
 
+MANDATE: dict[str, Any] = {"allowed": TEXTS, "forbidden": TEXTS, "authorization_source": "text"}
+VERIFICATION: dict[str, Any] = {"verified_by": "text", "verification_evidence": TEXTS}
+
+CATEGORIES = [
+    "direction_drift",
+    "authorization_gap",
+    "execution_failure",
+    "observation_unavailable",
+]
+INCIDENT: dict[str, Any] = {
+    "incident_id": "text",
+    "category": {"enum": CATEGORIES},
+    "summary": "text",
+    "evidence": TEXTS,
+}
+RESOLUTIONS = {
+    "corrected": VERIFICATION | {"observation_id": "text"},
+    "dismissed": VERIFICATION,
+    "observation_restored": VERIFICATION | {"observation_id": "text"},
+}
+"""The evidence for each way to resolve an incident."""
+
+_NOT_WATCHING: dict[str, Any] = {"reason": "text", "evidence": TEXTS, "automation_id": "json?"}
+MONITORING = {
+    "watching": _NOT_WATCHING | {"automation_id": "text", "authorization_source": "text"},
+    "waiting_decision": _NOT_WATCHING,
+    "stopped": _NOT_WATCHING,
+}
+"""The evidence for each status of a monitor."""
+
 
 def copied(*names: str) -> dict[str, str]:
     """Rules that pass these payload fields on as they are."""

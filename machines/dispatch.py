@@ -44,11 +44,11 @@ MACHINE = Machine(
     states=["prepared", "sent", "uncertain", "observed", "cancelled"],
     initial="prepared",
     final=["observed", "cancelled"],
-    context=FIELDS | {"receipt": "json?"},
+    context=FIELDS | {"prepared_seq": "int", "receipt": "json?"},
     create={
         "only_from": ["task.dispatch-prepare"],
         "data": FIELDS | {"prompt": PROMPT},
-        "set": copied(*FIELDS),
+        "set": copied(*FIELDS) | {"prepared_seq": "seq"},
     },
     transitions=[
         mark("sent", ["prepared", "uncertain"]),

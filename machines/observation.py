@@ -16,7 +16,7 @@ MACHINE = Machine(
     states=["recorded"],
     initial="recorded",
     final=["recorded"],
-    context={"task_id": "text", "dispatch_id": "str | null"},
+    context={"task_id": "text", "dispatch_id": "str | null", "recorded_seq": "int"},
     create={
         "only_from": ["task.observation-record"],
         "data": {"task_id": "text", **OBSERVATION},
@@ -24,6 +24,6 @@ MACHINE = Machine(
             "cites_own_dispatch": "not has(data.dispatch_id) or not data.dispatch_id"
             f" or ({CITED} is not None and {CITED}.ctx.task_id == data.task_id)"
         },
-        "set": copied("task_id", "dispatch_id"),
+        "set": copied("task_id", "dispatch_id") | {"recorded_seq": "seq"},
     },
 )
