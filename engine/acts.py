@@ -15,6 +15,8 @@ from .system import CATALOG, LEDGER
 
 ROTATE = "rotate"
 ERASE = "erase"
+RESTORE = "restore"
+RESUME = "resume"
 
 
 def check_act(step: Step) -> None:

@@ -2,18 +2,20 @@
 
 import logging
 from collections.abc import Iterator
+from hashlib import sha256
 from pathlib import Path
 
 from stateledger.eventstore import content
 from stateledger.eventstore.content import ContentStore, Entry, Reference
-from stateledger.eventstore.errors import Invalid, damaged
+from stateledger.eventstore.errors import Invalid, Unavailable, damaged
 from stateledger.eventstore.exports import write_export
+from stateledger.eventstore.keys import Signer
 from stateledger.eventstore.log import Log
 from stateledger.eventstore.records import key_seq
 from stateledger.eventstore.telemetry import log as log_event
 from stateledger.eventstore.text import StrPath
 from stateledger.eventstore.transaction import Transaction
-from stateledger.eventstore.values import clean
+from stateledger.eventstore.values import SPACES, bad_value, clean
 
 from . import caches
 from .acts import ERASE, erased_by
@@ -28,41 +30,65 @@ from .verification.report import Progress, reporting
 _PIECES_A_RECORD = 5000
 
 
-def export(snapshot: Snapshot, path: Path, with_content: bool) -> int:
+def export(snapshot: Snapshot, path: Path, with_content: bool, signer: Signer | None = None) -> int:
+    ledger_path = snapshot._contents.path.parent.parent
+    contents = _stored(snapshot) if with_content else None
     try:
-        return write_export(path, snapshot._log, _stored(snapshot) if with_content else None)
+        return write_export(path, ledger_path, snapshot._log, contents, signer)
     except Invalid as error:
         raise damaged(error.message) from None
 
 
-def _stored(snapshot: Snapshot) -> Iterator[tuple[Reference, Iterator[bytes]]]:
-    for key, raw in snapshot._tables.scan(content.TABLE):
+def pieces(tables: Transaction) -> Iterator[tuple[Reference, Entry]]:
+    """All the content that has not been erased."""
+    for key, raw in tables.scan(content.TABLE):
         entry = Entry.decode(raw)
         if not entry.erased:
-            reference = Reference(key_seq(key[:8]), key[8:].hex(), entry.size)
-            yield reference, snapshot._contents.stored(reference, entry)
+            yield Reference(key_seq(key[:8]), key[8:].hex(), entry.size), entry
+
+
+def _stored(snapshot: Snapshot) -> Iterator[tuple[Reference, Iterator[bytes]]]:
+    for reference, entry in pieces(snapshot._tables):
+        yield reference, checked(reference, snapshot._contents.stored(reference, entry))
+
+
+def checked(reference: Reference, stored: Iterator[bytes]) -> Iterator[bytes]:
+    """Content lies outside any snapshot, so an erasure can reach it while it is copied."""
+    digest = sha256()
+    for chunk in stored:
+        digest.update(chunk)
+        yield chunk
+    if digest.hexdigest() != reference.commitment:
+        problem = f"the content of record {reference.seq} was erased just now, or is damaged"
+        raise Unavailable("content_changed", f"{problem}; try again, or run `stateledger verify`")
+
+
+def check_reason(reason: str) -> None:
+    if not isinstance(clean(reason, "reason"), str) or not reason.strip(SPACES):
+        raise bad_value("reason", "must be text that is not blank")
 
 
 def erasure(
     snapshot: Snapshot, machine: str, id: str, reason: str, actor: str, role: str
 ) -> tuple[Request, int]:
     """The request that erases what an instance still has, and the number of pieces."""
+    check_reason(reason)
     instance = snapshot.get(machine, id)
     named = {
         reference
         for event in snapshot._history(instance, -1)
         for reference in snapshot._references(event).values()
     }
-    pieces = [each._asdict() for each in sorted(named) if not snapshot._entry(each).erased]
-    data = {"machine": machine, "id": id, "reason": clean(reason, "reason")}
+    left = [each._asdict() for each in sorted(named) if not snapshot._entry(each).erased]
+    data = {"machine": machine, "id": id, "reason": reason}
     commands = [
         Command("fire", LEDGER, LEDGER_ID, ERASE, data | {"content": part}, actor, role)
-        for start in range(0, len(pieces), _PIECES_A_RECORD)
-        for part in [pieces[start : start + _PIECES_A_RECORD]]
+        for start in range(0, len(left), _PIECES_A_RECORD)
+        for part in [left[start : start + _PIECES_A_RECORD]]
     ]
     own = snapshot.get(LEDGER, LEDGER_ID)
     reads = [(machine, id, instance.revision), (LEDGER, LEDGER_ID, own.revision)]
-    return Request(commands, reads), len(pieces)
+    return Request(commands, reads), len(left)
 
 
 def rebuild(path: StrPath, *, progress: Progress | None = None) -> int:

@@ -7,15 +7,19 @@ from pathlib import Path
 from .content import SALT_BYTES, Reference, read_range
 from .errors import Invalid, Refused
 from .files import new_directory, private_opener, sync_directory, write_atomically
+from .keys import Signer
 from .log import Log
 from .notes import Checkpoint
 from .text import encoding_of, read_text
 from .values import MAX_RECORD_BYTES
+from .witnessed import WITNESSED, copy_witnessed
 
 EVENTS_FILE = "events.jsonl"
 CHECKPOINT_FILE = "checkpoint"
-WITNESSED = "witnessed"
+KEY_FILE = "signing.key"
 CONTENT = "content"
+CONTENT_LEFT_OUT = "content-left-out"
+"""In a read-only restore of an export without content: the checkpoint that it was restored at."""
 
 
 class Export:
@@ -70,11 +74,16 @@ class Export:
 
 
 def write_export(
-    path: Path, log: Log, contents: Iterable[tuple[Reference, Iterable[bytes]]] | None
+    path: Path,
+    ledger_path: Path,
+    log: Log,
+    contents: Iterable[tuple[Reference, Iterable[bytes]]] | None,
+    signer: Signer | None = None,
 ) -> int:
     """The checkpoint goes last, so an export that was cut short never verifies."""
     with new_directory(path, claim=WITNESSED):
         (path / WITNESSED).chmod(path.stat().st_mode)
+        copy_witnessed(ledger_path, path, log.size)
         with open(path / EVENTS_FILE, "wb") as file:
             file.writelines(record + b"\n" for record in log.records())
             file.flush()
@@ -82,12 +91,16 @@ def write_export(
         if contents is not None:
             (path / CONTENT).mkdir(mode=0o700)
             for reference, stored in contents:
-                with open(
-                    path / CONTENT / reference.commitment, "wb", opener=private_opener
-                ) as out:
-                    out.writelines(stored)
-                    out.flush()
-                    os.fsync(out.fileno())
+                write_content(path / CONTENT / reference.commitment, stored)
             sync_directory(path / CONTENT)
+        if signer is not None:
+            write_atomically(path / KEY_FILE, f"{signer.reveal()}\n".encode(), private=True)
         write_atomically(path / CHECKPOINT_FILE, log.note() or b"")
     return log.size
+
+
+def write_content(path: Path, stored: Iterable[bytes]) -> None:
+    with open(path, "wb", opener=private_opener) as file:
+        file.writelines(stored)
+        file.flush()
+        os.fsync(file.fileno())

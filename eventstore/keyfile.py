@@ -1,6 +1,7 @@
 """The signing key at rest, in `private/signing.key`."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -32,6 +33,15 @@ class KeyFile:
     def prepare(self, signer: Signer) -> None:
         _write(self.next_path, signer)
 
+    def peek(self, head: Checkpoint) -> Signer | None:
+        """The key that signed `head`, with no lock and no write. None if it has been retired."""
+        # In this order, as a rotation may end between the two reads.
+        with suppress(Unavailable):
+            if head.note.is_signed_by((successor := _read(self.next_path)).verifier):
+                return successor
+        signer = _read(self.path)
+        return signer if head.note.is_signed_by(signer.verifier) else None
+
     def signer_of(self, head: Checkpoint) -> Signer:
         """Also ends a rotation: the head says whether its commit landed."""
         if self.next_path.exists():
@@ -40,6 +50,8 @@ class KeyFile:
                 sync_directory(self.path.parent)
             elif head.note.is_signed_by(_read(self.path).verifier):
                 self.next_path.unlink()
+        for half_written in self.path.parent.glob(f".{self.next_path.name}.*"):
+            half_written.unlink()
         signer = _read(self.path)
         if not head.note.is_signed_by(signer.verifier):
             problem = f"the ledger's head is not signed by the key in {self.path}"

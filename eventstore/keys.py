@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
 
-from .errors import Invalid
+from .errors import Invalid, Refused
 from .values import show
 
 LOG_KEY = 0x01
 WITNESS_KEY = 0x04
+_HOLDERS = {LOG_KEY: "a ledger", WITNESS_KEY: "a witness"}
 _SIGNER_PREFIX = "+".join(("PRIVATE", "KEY", ""))
 
 
@@ -41,11 +42,24 @@ class Verifier:
 
     @classmethod
     def parse(cls, text: str) -> "Verifier":
-        name, key_id, kind, public = _split_key(text.strip(), f"the key {show(text, 40)}")
+        text = text.removeprefix("\ufeff").strip()
+        name, key_id, kind, public = _split_key(text, f"the key {show(text, 40)}")
         verifier = cls(name, public, kind)
         if verifier.key_id.hex() != key_id:
             raise Invalid("bad_key", f"the key {show(text, 40)} does not match its own key id")
         return verifier
+
+    @classmethod
+    def given(cls, text: str, kind: int) -> "Verifier":
+        """A key from the caller: a fault in it is the caller's, not a finding about a ledger."""
+        try:
+            key = cls.parse(text)
+        except Invalid as error:
+            raise Refused(error.code, error.message) from None
+        if key.kind != kind:
+            problem = f"is the key of {_HOLDERS[key.kind]}, and that of {_HOLDERS[kind]} is needed"
+            raise Refused("bad_key", f"{show(str(key), 40)} {problem}")
+        return key
 
     @cached_property
     def key_id(self) -> bytes:
@@ -94,7 +108,7 @@ class Signer:
 
 
 def _split_key(text: str, what: str) -> tuple[str, str, int, bytes]:
-    if text.startswith(_SIGNER_PREFIX):
+    if _SIGNER_PREFIX in text:
         raise Invalid("bad_key", "that is a private signing key; give the public verifier key")
     parts = text.split("+", 2)
     if len(parts) != 3 or not is_key_name(parts[0]):

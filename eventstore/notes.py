@@ -4,12 +4,14 @@ import re
 from dataclasses import dataclass
 
 from .errors import Invalid
-from .keys import Signer, Verifier, from_base64, to_base64
+from .keys import WITNESS_KEY, Signer, Verifier, from_base64, to_base64
 from .values import show
 
 _DASH = "\u2014 "
 _MAX_SIGNATURES = 100
-_SIZE = re.compile(r"0|[1-9][0-9]{0,18}")
+_SIGNATURE_BYTES = 64
+_TIME_BYTES = 8
+SIZE = re.compile(r"0|[1-9][0-9]{0,18}")
 
 
 @dataclass(frozen=True)
@@ -20,11 +22,7 @@ class Note:
 
     @classmethod
     def parse(cls, note: str, what: str = "the note") -> "Note":
-        """Forgives what pasting does: a byte-order mark, CRLF, blank lines at the end."""
-        lines = note.removeprefix("\ufeff").replace("\r\n", "\n").split("\n")
-        while lines and not lines[-1].strip(" \t"):
-            lines.pop()
-        text, blank_line, signed = "\n".join(lines).rpartition("\n\n")
+        text, blank_line, signed = "\n".join(pasted_lines(note)).rpartition("\n\n")
         if not blank_line:
             raise Invalid("bad_checkpoint", f"{what} is cut short or has no signature")
         lines = signed.split("\n")
@@ -44,6 +42,23 @@ class Note:
         found = self.signatures_of(key)
         return bool(found) and all(key.verifies(self.text.encode(), each) for each in found)
 
+    def check_whole(self, key: Verifier, what: str) -> None:
+        """Tells a line of this key that lost its end from one that was forged."""
+        due = _SIGNATURE_BYTES + (_TIME_BYTES if key.kind == WITNESS_KEY else 0)
+        if any(len(each) < due for each in self.signatures_of(key)):
+            raise Invalid("bad_signature", f"{what} is cut short, in its signature")
+
+    def cosigned_at(self, witness: Verifier, what: str = "the checkpoint") -> int | None:
+        """When the witness saw it, in Unix seconds; None if it has no line here."""
+        self.check_whole(witness, what)
+        times_s = []
+        for signed in self.signatures_of(witness):
+            times_s.append(int.from_bytes(signed[:_TIME_BYTES], "big"))
+            if not witness.verifies(_cosigned(self.text, times_s[-1]), signed[_TIME_BYTES:]):
+                problem = f"has a cosignature in the name of {show(witness.name)} that is not valid"
+                raise Invalid("bad_cosignature", f"{what} {problem}")
+        return max(times_s, default=None)
+
     def __str__(self) -> str:
         return f"{self.text}\n" + "".join(signature_line(*each) for each in self.signatures)
 
@@ -60,7 +75,7 @@ class Checkpoint:
         note = Note.parse(text, what)
         origin, size, root, *_ = [*note.text.split("\n"), "", ""]
         root_hash = from_base64(root)
-        if not origin or not _SIZE.fullmatch(size) or root_hash is None or len(root_hash) != 32:
+        if not origin or not SIZE.fullmatch(size) or root_hash is None or len(root_hash) != 32:
             problem = "does not begin with an origin, a size and a 32-byte root, one a line"
             raise Invalid("bad_checkpoint", f"{what} {problem}")
         return cls(origin, int(size), root_hash, note)
@@ -73,6 +88,24 @@ def sign_checkpoint(signer: Signer, size: int, root: bytes) -> str:
     key = signer.verifier
     text = f"{key.name}\n{size}\n{to_base64(root)}\n"
     return f"{text}\n{signature_line(key.name, key.key_id + signer.sign(text.encode()))}"
+
+
+def cosign(witness: Signer, text: str, time_s: int) -> str:
+    """A C2SP cosignature line for a checkpoint's text."""
+    key, signature = witness.verifier, witness.sign(_cosigned(text, time_s))
+    return signature_line(key.name, key.key_id + time_s.to_bytes(_TIME_BYTES, "big") + signature)
+
+
+def _cosigned(text: str, time_s: int) -> bytes:
+    return f"cosignature/v1\ntime {time_s}\n{text}".encode()
+
+
+def pasted_lines(text: str) -> list[str]:
+    """Forgives what pasting does: a byte-order mark, CRLF, blank lines at the end."""
+    lines = text.removeprefix("\ufeff").replace("\r\n", "\n").split("\n")
+    while lines and not lines[-1].strip(" \t\r"):
+        lines.pop()
+    return lines
 
 
 def signature_line(name: str, signed: bytes) -> str:

@@ -22,6 +22,8 @@ def audit(
     trust: str | None = None,
     since: str | None = None,
     rules: Iterable[Machine] | None = None,
+    witnesses: Iterable[str] = (),
+    quorum: int | None = None,
     views: Sequence[Projection] = (),
     checks: Sequence[Check] = (),
     progress: Progress | None = None,
@@ -29,7 +31,16 @@ def audit(
     """Like `verify`, and also checks the built-in views, `views` and the shipped definitions."""
     with views_check(Path(path), [*BUILT_IN, *views]) as stored_views:
         every: list[Check] = [stored_views, _ShippedCheck(), *checks]
-        return verify(path, trust=trust, since=since, rules=rules, checks=every, progress=progress)
+        return verify(
+            path,
+            trust=trust,
+            since=since,
+            rules=rules,
+            witnesses=witnesses,
+            quorum=quorum,
+            checks=every,
+            progress=progress,
+        )
 
 
 def rebuild(path: StrPath, *, progress: Progress | None = None) -> int:

@@ -1,4 +1,4 @@
-"""The ledger itself: its genesis, its key and its erasures."""
+"""The ledger itself: its genesis, its key, its erasures and its restores."""
 
 from typing import Any
 
@@ -6,8 +6,11 @@ _CONTENT = {"fields": {"seq": "int", "commitment": "str", "size": "int"}}
 
 DECLARATION: dict[str, Any] = {
     "name": "_ledger",
-    "description": "The ledger's own life. Its one instance, `self`, is created by record 0.",
-    "states": ["live"],
+    "description": (
+        "The ledger's own life. Its one instance, `self`, is created by record 0. "
+        "Outside actions are allowed only while it is `live`."
+    ),
+    "states": ["live", "held"],
     "initial": "live",
     "context": {"origin": "str", "key": "str"},
     "create": {
@@ -41,6 +44,15 @@ DECLARATION: dict[str, Any] = {
                 "instance_exists": "get(data.machine, data.id) is not None",
                 "content_is_past": "all(0 < item.seq < seq for item in data.content)",
             },
+        },
+        # A restored ledger may have forgotten what was already sent.
+        {"trigger": "restore", "source": "*", "dest": "held", "by": "controller"},
+        {
+            "trigger": "resume",
+            "source": "held",
+            "dest": "live",
+            "by": "controller",
+            "data": {"reason": "text"},
         },
     ],
 }

@@ -20,12 +20,15 @@ Stored = Callable[[Reference], Iterable[bytes]]
 class ContentCheck:
     """Holds in memory only what is absent and not yet explained by an erasure."""
 
-    def __init__(self, stored: Stored | None) -> None:
+    def __init__(self, stored: Stored, is_left_out: bool) -> None:
         self._stored = stored
+        self._is_left_out = is_left_out
         self._absent: dict[Reference, set[tuple[str, str]]] = {}
         self._altered: set[Reference] = set()
         self._pieces = 0
         self._erased = 0
+        self.lingering = 0
+        """Pieces that are erased on record and can still be read."""
 
     def observe(self, step: Step, command_seq: int) -> None:
         event = step.event
@@ -40,6 +43,7 @@ class ContentCheck:
         owner = event.data.get("machine", ""), event.data.get("id", "")
         for reference in erased_by(event):
             self._erased += 1
+            self.lingering += not self._is_left_out and reference not in self._absent
             if owner not in self._absent.pop(reference, {owner}):
                 problem = f"it erases content that is not of {name_of(*owner)}"
                 raise Invalid("illegal_step", problem, event.seq, refusal="wrong_content")
@@ -55,7 +59,10 @@ class ContentCheck:
                 raise Invalid("bad_content", problem, reference.seq)
         if self._absent:
             report.not_checked.append("private content that was erased during the verification")
-        if self._stored is None and self._pieces:
+        if self.lingering:
+            where = f"its bytes are still there ({self.lingering})"
+            report.not_checked.append(f"that erased content is gone: {where}")
+        if self._is_left_out and self._pieces:
             report.not_checked.append(f"private content: the export leaves it out ({self._pieces})")
         elif self._pieces:
             erased = f", {self._erased} erased on record" if self._erased else ""
@@ -64,9 +71,9 @@ class ContentCheck:
             )
 
     def _look_up(self, reference: Reference) -> None:
-        if self._stored is None:
+        chunks = iter(self._stored(reference))  # In a ledger, this also checks the index.
+        if self._is_left_out:
             return
-        chunks = iter(self._stored(reference))
         first = next(chunks, b"")
         if not matches(reference, chain([first], chunks)):
             self._absent[reference] = set()

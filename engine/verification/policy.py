@@ -1,23 +1,29 @@
-"""What the auditor brings from outside: a key, a kept checkpoint, pinned rules."""
+"""What the auditor brings from outside: a key, a kept checkpoint, pinned rules, witnesses."""
 
 from collections.abc import Iterable
 
 from stateledger.eventstore.errors import Invalid, Refused
-from stateledger.eventstore.keys import Verifier
+from stateledger.eventstore.keys import LOG_KEY, Verifier
 from stateledger.eventstore.notes import Checkpoint
 from stateledger.eventstore.values import show
 
 from ..machine import Machine
+from .quorum import Quorum
 from .report import Report
+
+_KEPT = "the kept checkpoint"
 
 
 class Policy:
     """A ledger can't choose its own."""
 
-    def __init__(self, trust: str | None, since: str | None, rules: Iterable[Machine] | None):
+    def __init__(
+        self, trust: str | None, since: str | None, rules: Iterable[Machine] | None, quorum: Quorum
+    ) -> None:
+        self.quorum = quorum
+        self.trust = None if trust is None else Verifier.given(trust, LOG_KEY)
         try:
-            self.trust = None if trust is None else Verifier.parse(trust)
-            self.since = None if since is None else Checkpoint.parse(since, "the kept checkpoint")
+            self.since = None if since is None else Checkpoint.parse(since, _KEPT)
         except Invalid as error:
             raise Refused(error.code, error.message) from None
         self.pinned = None if rules is None else {machine.digest for machine in rules}
@@ -36,28 +42,57 @@ class Policy:
             )
             raise Invalid("untrusted_key", f"the trusted key {why}; this one has {report.keys[0]}")
 
-    def check_since(self, report: Report, root_then: bytes | None) -> None:
-        kept = self.since
-        if kept is None:
+    def check_since(self, report: Report, roots: dict[int, bytes]) -> None:
+        if self.since is not None:
+            _check_extends(report, roots, self.since, _KEPT)
+            size = self.since.size
+            report.checked.append(f"that it extends the kept checkpoint of {size} records")
+        elif not self.quorum.needed:
             report.not_checked.append("a rewrite or rollback by the key's holder (--since)")
+
+    def check_witnessed(
+        self,
+        report: Report,
+        roots: dict[int, bytes],
+        witnessed: dict[str, Checkpoint],
+        head: Checkpoint,
+    ) -> None:
+        """Cosigned checkpoints must fit the records even if no witness is demanded."""
+        for what, checkpoint in witnessed.items():
+            _check_extends(report, roots, checkpoint, what)
+        if not self.quorum.needed:
+            if witnessed:
+                report.not_checked.append("its cosignatures: no witness's key given (--witness)")
             return
-        if kept.origin != report.origin:
-            problem = f"belongs to another ledger, {show(kept.origin)}"
-            raise Invalid("other_ledger", f"the kept checkpoint {problem}")
-        keys = [Verifier.parse(key) for key in report.keys]
-        is_signed = any(kept.note.is_signed_by(key) for key in keys)
-        # A rollback may have taken with it the rotation that brought the checkpoint's key.
-        caveat = "" if is_signed else " (its key is none of this ledger's)"
-        if not is_signed and any(kept.note.signatures_of(key) for key in keys):
-            raise Invalid("bad_signature", "the kept checkpoint's signature is not valid")
-        if kept.size > report.size:
-            problem = (
-                f"it has {report.size} records, and the kept checkpoint{caveat} has {kept.size}"
-            )
-            raise Invalid("rollback", f"the ledger was rolled back: {problem}")
-        if kept.root != root_then:
-            problem = f"its first {kept.size} records are not those of the kept checkpoint{caveat}"
-            raise Invalid("rewrite", f"the ledger was rewritten: {problem}")
-        if not is_signed:
-            raise Invalid("bad_signature", "the kept checkpoint is signed by no key of this ledger")
-        report.checked.append(f"that it extends the kept checkpoint of {kept.size} records")
+        evidence = witnessed | {"the checkpoint": head}
+        if self.since is not None:
+            evidence[_KEPT] = self.since
+        report.witnesses = self.quorum.cosigners(evidence)
+        size = self.quorum.size_reached(report.witnesses)
+        report.unwitnessed = report.size - size
+        count = f"{self.quorum.needed} of {len(self.quorum.keys)} witnesses"
+        report.checked.append(f"that {count} cosigned its first {size} records")
+        if report.unwitnessed:
+            past = f"the {report.unwitnessed} record(s) past the last witnessed head"
+            report.not_checked.append(f"a rewrite or rollback of {past}")
+
+
+def _check_extends(report: Report, roots: dict[int, bytes], earlier: Checkpoint, what: str) -> None:
+    if earlier.origin != report.origin:
+        raise Invalid("other_ledger", f"{what} belongs to another ledger, {show(earlier.origin)}")
+    keys = [Verifier.parse(key) for key in report.keys]
+    for key in keys:
+        earlier.note.check_whole(key, what)
+    is_signed = any(map(earlier.note.is_signed_by, keys))
+    # A rollback may have taken with it the rotation that brought the checkpoint's key.
+    caveat = "" if is_signed else " (its key is none of this ledger's: it may be another ledger's)"
+    if not is_signed and any(map(earlier.note.signatures_of, keys)):
+        raise Invalid("bad_signature", f"{what}'s signature is not valid")
+    if earlier.size > report.size:
+        problem = f"it has {report.size} records, and {what} has {earlier.size}{caveat}"
+        raise Invalid("rollback", f"the ledger was rolled back: {problem}")
+    if earlier.root != roots[earlier.size]:
+        problem = f"its first {earlier.size} records are not those of {what}{caveat}"
+        raise Invalid("rewrite", f"the ledger was rewritten: {problem}")
+    if not is_signed:
+        raise Invalid("bad_signature", f"{what} is signed by no key of this ledger")

@@ -5,7 +5,7 @@ from typing import Any, Literal, Protocol
 
 import msgspec
 
-from stateledger.eventstore.records import Event
+from stateledger.eventstore.records import Event, format_time
 
 from ..instance import Instance
 
@@ -23,6 +23,26 @@ class Replayed(msgspec.Struct):
     status: Literal["shipped", "pinned", "not pinned"] = "not pinned"
 
 
+class Witnessed(msgspec.Struct):
+    """The largest checkpoint that a witness cosigned."""
+
+    key: str
+    size: int
+    time_s: int
+    """Unix seconds, by the witness's clock."""
+
+    @property
+    def name(self) -> str:
+        return self.key.partition("+")[0]
+
+    @property
+    def at(self) -> str:
+        try:
+            return f"{format_time(self.time_s * 1_000_000)[:19]}Z"
+        except OverflowError:
+            return f"Unix time {self.time_s}"
+
+
 class Report(msgspec.Struct):
     ok: bool = False
     size: int = 0
@@ -33,6 +53,10 @@ class Report(msgspec.Struct):
     keys: list[str] = []
     """The verifier keys, from genesis to the current one."""
     definitions: list[Replayed] = []
+    witnesses: list[Witnessed] = []
+    """Those that were demanded and have cosigned."""
+    unwitnessed: int | None = None
+    """The number of records past the last head that a quorum cosigned, if one was demanded."""
     checked: list[str] = []
     not_checked: list[str] = []
     seq: int | None = None

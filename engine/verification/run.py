@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from stateledger.eventstore.errors import Invalid, Unavailable
-from stateledger.eventstore.keys import to_base64
+from stateledger.eventstore.keys import Verifier, to_base64
 from stateledger.eventstore.merkle import EMPTY_ROOT
 from stateledger.eventstore.records import Event
 from stateledger.eventstore.telemetry import log as log_event
@@ -18,6 +18,7 @@ from ..instance import Instance
 from ..machine import Machine
 from ..system import CATALOG, DECLARATIONS
 from .policy import Policy
+from .quorum import Quorum
 from .replay import Replay
 from .report import Check, Progress, Replayed, Report, reporting
 from .subjects import Subject, open_subject
@@ -32,6 +33,8 @@ def verify(
     trust: str | None = None,
     since: str | None = None,
     rules: Iterable[Machine] | None = None,
+    witnesses: Iterable[str] = (),
+    quorum: int | None = None,
     checks: Sequence[Check] = (),
     progress: Progress | None = None,
 ) -> Report:
@@ -39,8 +42,9 @@ def verify(
 
     `trust` is the verifier key that the ledger must stand under. `since` is the text of an
     earlier checkpoint that it must extend. With `rules`, any other definition fails.
+    Of the keys in `witnesses`, `quorum` must have cosigned its history; by default all.
     """
-    policy = Policy(trust, since, rules)
+    policy = Policy(trust, since, rules, Quorum(witnesses, quorum))
     report = Report()
     try:
         with ExitStack() as stack:
@@ -79,12 +83,13 @@ class _Verification:
 
     def run(self, progress: Progress | None) -> None:
         subject, policy, report, replay = self.subject, self.policy, self.report, self.replay
-        root_then = self._replay(reporting(subject.records, subject.checkpoint.size, progress))
+        roots = self._replay(reporting(subject.records, subject.checkpoint.size, progress))
         report.size = replay.frontier().size
-        replay.check_head()
+        self._check_head()
         report.checked += ["the hash chain and the signed head", "every step against its rules"]
         policy.check_trust(report)
-        policy.check_since(report, root_then)
+        policy.check_since(report, roots)
+        policy.check_witnessed(report, roots, subject.witnessed, subject.checkpoint)
         if policy.pinned is not None:
             report.checked.append("that every definition is pinned")
         subject.contents.finish(report, subject.erased_since)
@@ -99,11 +104,23 @@ class _Verification:
             report.not_checked.append("that the rules are the right ones: not pinned (--rules)")
         report.ok, report.root = True, to_base64(subject.checkpoint.root)
 
-    def _replay(self, records: Iterable[bytes]) -> bytes | None:
-        """Returns the root at the size of the kept checkpoint."""
-        subject, kept = self.subject, self.policy.since
-        kept_seq = kept.size - 1 if kept else -2
-        root_then = EMPTY_ROOT if kept_seq == -1 else None
+    def _check_head(self) -> None:
+        try:
+            self.replay.check_head()
+        except Invalid as fault:
+            if fault.code == "bad_signature":
+                note = self.subject.checkpoint.note
+                *retired, current = map(Verifier.parse, self.report.keys)
+                note.check_whole(current, "the checkpoint")
+                if any(map(note.is_signed_by, retired)):
+                    fault.message += ", but by a retired one"
+            raise
+
+    def _replay(self, records: Iterable[bytes]) -> dict[int, bytes]:
+        """Returns the root at the size of each earlier checkpoint."""
+        subject, roots = self.subject, {0: EMPTY_ROOT}
+        earlier = (self.policy.since, *subject.witnessed.values())
+        last_seqs = {each.size - 1 for each in earlier if each is not None}
         observers: dict[str, list[Callable[..., None]]] = {}
         for step in self.replay.run(records):
             event = step.event
@@ -113,14 +130,14 @@ class _Verification:
                 subject.contents.observe(step, command_seq)
             if event.idempotency_key is not None or not event.revision % SNAPSHOT_EVERY:
                 subject.check_history(step)
-            if event.seq == kept_seq:
-                root_then = self.replay.frontier().root()
+            if event.seq in last_seqs:
+                roots[event.seq + 1] = self.replay.frontier().root()
             if (wanting := observers.get(event.machine)) is None:
                 wanting = observers[event.machine] = self._observers(event.machine)
             if wanting:
                 for observe in wanting:
                     observe(event, step.after)
-        return root_then
+        return roots
 
     def _observers(self, machine: str) -> list[Callable[..., None]]:
         own: list[Callable[..., None]] = []

@@ -3,14 +3,17 @@
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
+from itertools import islice
 from pathlib import Path
 
-from stateledger.eventstore.content import ContentStore, Reference
+from stateledger.eventstore.content import ContentStore, Reference, matches
 from stateledger.eventstore.environment import Environment
 from stateledger.eventstore.errors import Invalid
-from stateledger.eventstore.exports import Export
+from stateledger.eventstore.exports import CONTENT_LEFT_OUT, Export
 from stateledger.eventstore.integrity import DATA_FILE, structure_fault
-from stateledger.eventstore.log import Log
+from stateledger.eventstore.log import EVENTS, Log
+from stateledger.eventstore.records import seq_key
+from stateledger.eventstore.witnessed import read_witnessed
 
 from ..acts import erased_by
 from ..decision import Step
@@ -26,8 +29,9 @@ class Subject:
 
     def __init__(self, export: Export, stack: ExitStack) -> None:
         self.checkpoint = export.checkpoint()
+        self.witnessed = read_witnessed(export.path)
         self.records: Iterator[bytes] = export.records()
-        self.contents = ContentCheck(export.stored if export.has_content else None)
+        self.contents = ContentCheck(export.stored, not export.has_content)
         # On disk, so that memory does not grow with the number of events.
         self._keys = stack.enter_context(closing(sqlite3.connect("")))
         self._keys.execute("CREATE TABLE used (key BLOB PRIMARY KEY) WITHOUT ROWID")
@@ -48,13 +52,17 @@ class _LedgerSubject(Subject):
 
     def __init__(self, environment: Environment, stack: ExitStack) -> None:
         self._environment = environment
+        # Before the snapshot, so that none of these is newer than it.
+        self.witnessed = read_witnessed(environment.path)
         self._tables = stack.enter_context(environment.read())
         self._store = ContentStore(environment.path)
         log = Log(self._tables)
         self.checkpoint = log.checkpoint()
         self.records = log.records()
         self.caches = CacheCheck(self._tables)
-        self.contents = ContentCheck(self._stored)
+        marker = environment.path / CONTENT_LEFT_OUT
+        is_left_out = marker.is_file() and marker.read_bytes() == log.note()
+        self.contents = ContentCheck(self._stored, is_left_out)
 
     def check_history(self, step: Step) -> None:
         self.caches.history(step)
@@ -66,11 +74,33 @@ class _LedgerSubject(Subject):
 
     def _stored(self, reference: Reference) -> Iterable[bytes]:
         entry = self.caches.content(reference)
-        return () if entry.erased else self._store.stored(reference, entry)
+        stored = self._store.stored(reference, entry)
+        if not entry.erased:
+            return stored
+        self.contents.lingering += matches(reference, stored)
+        return ()
+
+
+def is_export(path: Path) -> bool:
+    return not (path / DATA_FILE).exists() and Export.is_at(path)
+
+
+def records_around(path: Path, seq: int) -> dict[int, bytes]:
+    """What lies at `seq` and on either side of it, unchecked, for showing a fault."""
+    places = range(max(seq - 1, 0), seq + 2)
+    if is_export(path):
+        lines = islice(Export(path).records(), places.start, places.stop)
+        return dict(zip(places, lines, strict=False))
+    environment = open_environment(path, readonly=True)
+    try:
+        found = {place: environment.get(EVENTS, seq_key(place)) for place in places}
+    finally:
+        environment.release()
+    return {place: record for place, record in found.items() if record is not None}
 
 
 def open_subject(path: Path, stack: ExitStack) -> Subject:
-    if not (path / DATA_FILE).exists() and Export.is_at(path):
+    if is_export(path):
         return Subject(Export(path), stack)
     require_ledger(path)
     if not Environment.is_open(path) and (fault := structure_fault(path)):

@@ -1,7 +1,7 @@
 from stateledger.eventstore.keys import to_base64
 from stateledger.eventstore.notes import Checkpoint
 
-from ..output import write_bytes
+from ..evidence import print_signed
 from ..settings import Settings, subcommand
 
 
@@ -18,7 +18,5 @@ def command(settings: Settings) -> None:
     if settings.as_json:
         result = {"origin": head.origin, "size": head.size, "root": to_base64(head.root)}
         settings.print(result | {"checkpoint": note}, "")
-    elif note.replace("\n", "").isprintable():
-        write_bytes([note.encode()])
     else:
-        settings.print(None, note)
+        print_signed(note)

@@ -1,3 +1,5 @@
+from typing import Any
+
 import click
 import msgspec
 
@@ -5,6 +7,7 @@ from stateledger.engine import Machine, Report
 from stateledger.machines import shipped, shipped_names
 from stateledger.services.audit import audit
 
+from ..evidence import describe_witnesses, policy_options
 from ..inputs import read_input
 from ..output import json_line, progress_bar, say, table
 from ..settings import Settings, subcommand
@@ -12,16 +15,23 @@ from ..settings import Settings, subcommand
 
 @subcommand("verify")
 @click.argument("path", metavar="[LEDGER or EXPORT]", required=False)
-@click.option("--trust", metavar="KEY", help="The verifier key that the ledger must stand under.")
-@click.option("--since", metavar="FILE", help="An earlier checkpoint that it must extend.")
+@policy_options
 @click.option(
     "--rules",
     metavar="FILE",
     multiple=True,
     help="Allow only these declarations; the word `shipped` allows the built-in ones. Repeatable.",
 )
+@click.option(
+    "--report", "page", metavar="FILE.html", help="Also write the findings as a web page."
+)
 def command(
-    settings: Settings, path: str | None, trust: str | None, since: str | None, rules: list[str]
+    settings: Settings,
+    path: str | None,
+    since: str | None,
+    rules: list[str],
+    page: str | None,
+    **policy: Any,
 ) -> None:
     """Replay a ledger or an export from genesis.
 
@@ -31,9 +41,13 @@ def command(
     kept = None if since is None else read_input(since)
     pinned = [machine for each in rules for machine in _pinned_by(each)] if rules else None
     with progress_bar("Verifying") as progress:
-        report = audit(
-            path or settings.path, trust=trust, since=kept, rules=pinned, progress=progress
-        )
+        policy |= {"since": kept, "rules": pinned, "progress": progress}
+        if page is None:
+            report = audit(path or settings.path, **policy)
+        else:
+            from stateledger.services.audit_page import audit_to_page
+
+            report = audit_to_page(path or settings.path, page, **policy)
     fields = msgspec.structs.asdict(report)
     if report.ok:
         for name in ("seq", "code", "error", "details"):
@@ -58,6 +72,9 @@ def _describe(report: Report) -> str:
     rows = [(d.name, f"version {d.version}", d.digest[:16], d.status) for d in report.definitions]
     lines = [f"OK: {report.size} records of {report.origin}, root {report.root}"]
     lines += ["Definitions:", table(None, rows, "  ")] if rows else []
+    if report.unwitnessed is not None:
+        lines += ["Witnesses:", *describe_witnesses(report.witnesses)]
+        lines.append(f"  {report.unwitnessed} record(s) lie past the last witnessed head")
     lines += ["Checked:", *(f"  {each}" for each in report.checked)]
     if report.not_checked:
         lines += ["Not checked:", *(f"  {each}" for each in report.not_checked)]

@@ -1,0 +1,21 @@
+import click
+
+from stateledger.engine.refusals import name_of
+
+from ..settings import Settings, subcommand
+
+
+@subcommand("erase", writes=True)
+@click.argument("machine")
+@click.argument("id")
+@click.option("--reason", required=True, help="Why. It goes on record, and can't be erased.")
+def command(settings: Settings, machine: str, id: str, reason: str) -> None:
+    """Destroy an instance's private content, on record.
+
+    Its records stay, and the history still verifies. Earlier backups and exports are not touched.
+    """
+    with settings.open() as ledger:
+        count = ledger.erase(machine, id, reason=reason)
+    name = name_of(machine, id)
+    done = f"Erased {count} piece(s) of private content of {name}. Earlier backups still hold them."
+    settings.print({"erased": count}, done if count else f"{name} has no private content to erase.")

@@ -1,0 +1,79 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from stateledger.engine import Refused
+from stateledger.eventstore.exports import KEY_FILE
+from stateledger.eventstore.values import printable
+
+from ..evidence import policy_options
+from ..inputs import read_input
+from ..output import progress_bar
+from ..settings import Settings, subcommand
+
+
+@subcommand("restore", writes=True)
+@click.argument("source", metavar="SOURCE")
+@click.argument("directory", metavar="[DIR]", required=False)
+@click.option(
+    "--with-key/--without-key", default=None, help="Use the backup's key, or restore read-only."
+)
+@click.option("--key-file", metavar="FILE", help="Use a signing key that was kept apart.")
+@click.option("--erase-missing", is_flag=True, help="Record left-out private content as erased.")
+@policy_options
+def command(
+    settings: Settings,
+    source: str,
+    directory: str | None,
+    with_key: bool | None,
+    key_file: str | None,
+    since: str | None,
+    **options: Any,
+) -> None:
+    """Verify a backup or an export, then make a ledger of it.
+
+    DIR, by default the ledger's directory, must be empty or absent. With a key the ledger is
+    writable: it records the restore, and outside actions stay off until `stateledger resume`.
+    """
+    from stateledger.services.backup import restore
+
+    key = _chosen_key(Path(source) / KEY_FILE, with_key, key_file)
+    if key is not None and settings.role != "controller":
+        raise Refused("forbidden", "a writable restore takes the role controller")
+    path, kept = directory or str(settings.path), None if since is None else read_input(since)
+    with progress_bar("Restoring") as progress:
+        done = restore(
+            source,
+            path,
+            key_file=key,
+            since=kept,
+            actor=settings.actor,
+            progress=progress,
+            **options,
+        )
+    lines = [f"Restored {done.size} records of {done.origin} to {printable(path)}."]
+    if done.content_missing:
+        fate = "recorded as erased" if done.writable else "can't be read here"
+        lines.append(f"Private content that the export left out ({done.content_missing}): {fate}.")
+    if done.writable:
+        lines.append(
+            "Outside actions are off: the ledger may have forgotten what was already sent."
+        )
+        lines.append("Once that is settled, run `stateledger resume --reason TEXT`.")
+    else:
+        lines.append("It has no signing key, so it is read-only.")
+    lines += (f"Not checked: {each}" for each in done.not_checked)
+    settings.print(done, "\n".join(lines))
+
+
+def _chosen_key(own: Path, with_key: bool | None, key_file: str | None) -> Path | None:
+    if key_file is not None:
+        if with_key is False:
+            raise click.UsageError("give --key-file or --without-key, not both")
+        return Path(key_file)
+    if with_key is None and own.exists():
+        raise click.UsageError("the backup holds the signing key: give --with-key or --without-key")
+    if with_key and own.parent.is_dir() and not own.exists():
+        raise Refused("no_key", f"{own.parent} holds no signing key; give one with --key-file")
+    return own if with_key else None

@@ -1,0 +1,17 @@
+import click
+
+from ..settings import Settings, subcommand
+
+
+@subcommand("resume", writes=True)
+@click.option("--reason", required=True, help="Why it is safe. It goes on record.")
+def command(settings: Settings, reason: str) -> None:
+    """Turn outside actions on again after a restore.
+
+    First find out what was sent after the backup was made: the ledger has forgotten it.
+    """
+    from stateledger.services.backup import resume
+
+    with settings.open() as ledger:
+        resume(ledger, reason=reason)
+    settings.print({"state": "live"}, "Outside actions are on.")

@@ -1,0 +1,49 @@
+"""The options by which an auditor brings keys and witnesses, and how findings are told."""
+
+import os
+from collections.abc import Sequence
+
+import click
+
+from stateledger.engine.verification.report import Witnessed
+from stateledger.eventstore.text import read_text
+from stateledger.eventstore.values import printable
+
+from .inputs import Function
+from .output import write_bytes
+
+
+class _Key(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    """A verifier key, or a file that holds one."""
+
+    name = "key"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        # A file must not stand in for a key by taking its name.
+        return read_text(value) if value.count("+") < 2 and os.path.isfile(value) else value
+
+
+KEY = _Key()
+
+
+def witness_options(function: Function) -> Function:
+    quorum = "How many of the witnesses must have cosigned.  [default: all]"
+    witness = "The key of a witness that must have cosigned. Repeatable."
+    function = click.option("--quorum", type=click.IntRange(1), metavar="N", help=quorum)(function)
+    return click.option("--witness", "witnesses", type=KEY, multiple=True, help=witness)(function)
+
+
+def policy_options(function: Function) -> Function:
+    since = "An earlier checkpoint that it must extend."
+    trust = "The verifier key that the ledger must stand under, or a file with it."
+    function = click.option("--since", metavar="FILE", help=since)(witness_options(function))
+    return click.option("--trust", type=KEY, help=trust)(function)
+
+
+def describe_witnesses(witnesses: Sequence[Witnessed]) -> list[str]:
+    return [f"  {each.name} cosigned {each.size} records at {each.at}" for each in witnesses]
+
+
+def print_signed(text: str) -> None:
+    """Byte for byte, unless a stranger's ledger put there what a terminal would obey."""
+    write_bytes([printable(text, keep="\n").encode()])
