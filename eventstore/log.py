@@ -18,6 +18,7 @@ TREE = "tree"
 CHECKPOINT_KEY = b"checkpoint"
 # Lower nodes are recomputed from at most 16 records, so most commits leave the tree alone.
 LOWEST_STORED_LEVEL = 4
+BLOCK = 1 << LOWEST_STORED_LEVEL
 
 
 class Head(NamedTuple):
@@ -110,16 +111,22 @@ class Log:
             "bad_head", f"the ledger was changed: {problem}; run `stateledger verify`"
         )
 
-    def append(self, frontier: Frontier, records: Sequence[bytes], leaves: Sequence[bytes]) -> None:
-        for record, leaf in zip(records, leaves, strict=True):
-            self.tables.append(EVENTS, seq_key(frontier.size), record)
-            if len(nodes := frontier.push(leaf)) > LOWEST_STORED_LEVEL:
-                self.store_nodes(frontier.size, nodes[LOWEST_STORED_LEVEL:])
+    def append(self, frontier: Frontier, records: Sequence[bytes], leaves: list[bytes]) -> None:
+        keys = map(seq_key, range(frontier.size, frontier.size + len(records)))
+        self.tables.append(EVENTS, zip(keys, records, strict=True))
+        done = 0
+        while done < len(leaves):
+            is_whole_block = not frontier.size % BLOCK and len(leaves) - done >= BLOCK
+            level = LOWEST_STORED_LEVEL if is_whole_block else 0
+            node = perfect_root(leaves[done : done + BLOCK]) if level else leaves[done]
+            if nodes := frontier.push(node, level)[LOWEST_STORED_LEVEL - level :]:
+                self.store_nodes(frontier.size, nodes)
+            done += 1 << level
 
     def store_nodes(self, size: int, nodes: Sequence[bytes]) -> None:
         """`nodes` are those that the tree completed on reaching `size`, from the lowest stored."""
-        for level, node in enumerate(nodes, LOWEST_STORED_LEVEL):
-            self.tables.append(TREE, node_key(size, level), node)
+        by_level = enumerate(nodes, LOWEST_STORED_LEVEL)
+        self.tables.append(TREE, ((node_key(size, level), node) for level, node in by_level))
 
     def set_note(self, note: bytes) -> None:
         self.tables.put(HEAD, CHECKPOINT_KEY, note)

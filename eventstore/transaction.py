@@ -1,6 +1,6 @@
 """One LMDB transaction, seen as named tables."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import lmdb
@@ -53,9 +53,10 @@ class Transaction:
     def put(self, table: str, key: bytes, value: bytes) -> None:
         self.raw.put(key, value, db=self.handles[table])
 
-    def append(self, table: str, key: bytes, value: bytes) -> None:
-        """Add a row after the last one, which fills pages whole."""
-        if not self.raw.put(key, value, append=True, db=self.handles[table]):
+    def append(self, table: str, rows: Iterable[tuple[bytes, bytes]]) -> None:
+        """Add rows after the last one, which fills pages whole."""
+        offered, added = self.raw.cursor(self.handles[table]).putmulti(rows, append=True)
+        if added != offered:
             raise damaged(f"its {table} table holds a row past the signed head")
 
     def delete(self, table: str, key: bytes) -> None:

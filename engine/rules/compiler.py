@@ -21,6 +21,7 @@ VARIABLES = ("data", "ctx", "state", "id", "revision", "seq", "actor", "role", "
 _FUNCTIONS = ("has", "all", "any", *FUNCTION_ARITY)
 _SPELLINGS = {"true": "True", "false": "False", "null": "None"}
 _NEGATED = {ast.NotEq: "Eq", ast.NotIn: "In"}
+_SYMBOLS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
 _ANY = Type("json")
 _INSTANCE = Type("record", fields=dict.fromkeys(INSTANCE_FIELDS, _ANY))
 _CAUSE = Type("record", fields=dict.fromkeys(CAUSE_FIELDS, _ANY))
@@ -109,6 +110,10 @@ class _Translator:
                 return f"USub(s, {visit(operand)})"
             case ast.BinOp(left, op, right) if type(op).__name__ in NAMESPACE:
                 return f"{type(op).__name__}(s, {visit(left)}, {visit(right)})"
+            case ast.Compare(left, [op], [right]) if type(op) in _SYMBOLS and all(
+                map(self.is_number, (left, right))
+            ):
+                return f"({visit(left)} {_SYMBOLS[type(op)]} {visit(right)})"
             case ast.Compare(left, ops, operands):
                 return self.chain(visit(left), ops, operands)
             case ast.IfExp(test, body, orelse):
@@ -173,6 +178,20 @@ class _Translator:
             case ast.Call(ast.Name("get")):
                 return _INSTANCE.fields
         return None
+
+    def is_number(self, node: ast.expr) -> bool:
+        """Whether the declared types make it a number, which can be compared with no check."""
+        if field := _field_access(node):
+            kind = (self.fields_of(field[0]) or {}).get(field[1], _ANY)
+            return kind.type in ("int", "float") and not kind.nullable
+        match node:
+            case ast.Constant(value):
+                return type(value) in (int, float)
+            case ast.BinOp(_, ast.Add(), right):
+                return self.is_number(right)
+            case ast.BinOp(_, op):
+                return not isinstance(op, ast.BitOr)
+        return any(_is_name(node, name) for name in ("now", "seq", "revision"))
 
     def chain(self, left: str, ops: list[ast.cmpop], operands: list[ast.expr]) -> str:
         if len(ops) == 1:

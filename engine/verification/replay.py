@@ -8,7 +8,7 @@ import msgspec
 
 from stateledger.eventstore.errors import Invalid, Refused
 from stateledger.eventstore.keys import Verifier
-from stateledger.eventstore.log import LOWEST_STORED_LEVEL
+from stateledger.eventstore.log import BLOCK, LOWEST_STORED_LEVEL
 from stateledger.eventstore.merkle import Frontier, leaf_hash, perfect_root
 from stateledger.eventstore.notes import Checkpoint
 from stateledger.eventstore.records import (
@@ -36,7 +36,6 @@ from ..system import CATALOG, DECLARATIONS, LEDGER, LEDGER_ID
 OnNodes = Callable[[int, list[bytes]], None]
 """Is given a size, and the stored nodes that the tree completed on reaching it."""
 
-_BLOCK = 1 << LOWEST_STORED_LEVEL
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
@@ -121,13 +120,13 @@ class Replay:
             if event.machine in DECLARATIONS:
                 self._check_own_act(step)
             instances[event.machine, event.id] = step.after
-            if len(leaves) == _BLOCK:
+            if len(leaves) == BLOCK:
                 self._close_block()
             leaves.append(leaf := sha256(b"\x00" + record).digest())
             last_hash = leaf.hex()
             yield step
         self._is_in_commit = more
-        if len(leaves) == _BLOCK:
+        if len(leaves) == BLOCK:
             self._close_block()
         if due and self.frontier().size >= self.checkpoint.size:
             raise _missing_follow_up(due[-1].event)
