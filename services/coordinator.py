@@ -46,12 +46,11 @@ class Coordinator:
 
     def run(self, command: str, input: Mapping[str, Any] | None = None) -> Any:
         """The command's result. If it is turned down, raises `Refused` and writes nothing."""
-        if command not in (*READS, *WRITES):
-            raise Refused("unknown_command", unknown("command", command, (*READS, *WRITES)))
+        is_read = only_reads(command)
         if input is not None and not isinstance(input, Mapping):
             raise bad_value("input", f"must be a map of fields, not {type(input).__name__}")
         fields: Json = clean(input or {}, "input")
-        if command in READS:
+        if is_read:
             return self._read(command, fields)
         id = _take_id(fields, "task_id")
         try:
@@ -163,6 +162,12 @@ class Coordinator:
         if task.state != "deleted":
             now["revision"] = task.revision
         return Refused(refused.code, "\n".join(lines), **refused.details | now)
+
+
+def only_reads(command: str) -> bool:
+    if command not in (*READS, *WRITES):
+        raise Refused("unknown_command", unknown("command", command, (*READS, *WRITES)))
+    return command in READS
 
 
 @cache

@@ -2,49 +2,95 @@ from typing import Any
 
 import click
 
+from stateledger.engine import Ledger
 from stateledger.eventstore.values import printable
-from stateledger.projections import list_tasks, show_task
 
 from ..inputs import limit_option
-from ..output import describe_move, more_after, paged, shortened, table, to_the_second
+from ..output import describe_move, more_after, shortened, table, to_the_second
 from ..settings import Settings, subcommand
 
 
 @subcommand("tasks")
 @click.argument("id", required=False)
+@click.option("--attention", is_flag=True, help="What to check before anything else is done.")
 @click.option("--state", help="Only tasks in this state.")
-@click.option("--after", metavar="ID", help="Begin after this id.")
+@click.option("--project", metavar="ID", help="Only tasks of this project.")
+@click.option("--text", metavar="WORDS", help="Only tasks whose id or objective holds this.")
+@click.option("--after", metavar="ID", help="Begin after this task.")
 @limit_option
 def command(
-    settings: Settings, id: str | None, state: str | None, after: str | None, limit: int
+    settings: Settings, id: str | None, after: str | None, limit: int, **filters: Any
 ) -> None:
-    """List tasks, or show one with its dispatches and timeline."""
-    if id is not None and (state, after) != (None, None):
-        raise click.UsageError("--state and --after are for the list, not for one task")
-    with settings.open(readonly=True) as ledger:
-        if id is not None:
-            task = show_task(ledger, id)
-            settings.print(task, lambda: _describe(task))
-            return
-        found = list_tasks(ledger, state=state, after=after, limit=limit + 1)
-    tasks, cursor = paged(found, limit, lambda task: task["id"])
-    rows = (
-        (
-            t["id"],
-            t["state"],
-            t["revision"],
-            to_the_second(t["updated_at"]),
-            shortened(t["objective"]),
+    """List tasks, or show one with its dispatches and timeline.
+
+    With --config and no --source, every source is listed, and a task is named SOURCE:ID.
+    """
+    from stateledger.projections import show_task
+    from stateledger.services.task_pages import task_page
+
+    sources = settings.sources
+    by_key = settings.config is not None and settings.source is None
+
+    def key_of(name: str) -> str:
+        return name if by_key else f"{sources.choose(None)}:{name}"
+
+    def open_source(source: str) -> Ledger:
+        return Ledger.open(sources.path(source), readonly=True)
+
+    if id is not None:
+        if any(value not in (None, False) for value in (after, *filters.values())):
+            raise click.UsageError("the filters and --after are for the list, not for one task")
+        source, task_id = sources.split(key_of(id))
+        with open_source(source) as ledger:
+            task = {"key": f"{source}:{task_id}", **show_task(ledger, task_id)}
+        settings.print(task, lambda: _describe(task))
+        return
+    start = None if after is None else key_of(after)
+    page = task_page(sources, open_source, limit=limit, after=start, **filters)
+    name = "key" if by_key else "id"
+    page["next"] = page["next"] and page["tasks"][-1][name]
+    settings.print(page, lambda: _describe_page(page, name, filters["attention"]))
+
+
+def _describe_page(page: dict[str, Any], name: str, attention: bool) -> str:
+    if not page["tasks"]:
+        nothing = "Nothing needs attention" if attention else "No tasks"
+        lines = [nothing + (" in the sources that were read." if page["unavailable"] else ".")]
+    elif attention:
+        lines = [line for task in page["tasks"] for line in (*_heading(task, name), "")]
+    else:
+        header = (name.upper(), "STATE", "REVISION", "UPDATED", "OBSERVED", "OBJECTIVE")
+        rows = (
+            (
+                task[name],
+                task["state"],
+                task["revision"],
+                _time(task["updated_at"]),
+                _time(task["observed_at"]),
+                shortened(task["objective"]),
+            )
+            for task in page["tasks"]
         )
-        for t in tasks
-    )
-    text = (
-        table(("ID", "STATE", "REVISION", "UPDATED", "OBJECTIVE"), rows) if tasks else "No tasks."
-    )
-    settings.print({"tasks": tasks, "next": cursor}, text + more_after(cursor))
+        lines = [table(header, rows)]
+    lines += (printable(f"NOT READ: {s['source']}: {s['error']}") for s in page["unavailable"])
+    lines.append(f"read {_time(page['read_at'])}")
+    return "\n".join(lines) + more_after(page["next"])
+
+
+def _heading(task: dict[str, Any], name: str) -> list[str]:
+    state = f"{task['state']} (revision {task['revision']})"
+    lines = [
+        f"task {task[name]}: {state}, {shortened(task['objective'], 200)}",
+        f"  updated {_time(task['updated_at'])}, observed {_time(task['observed_at'])}",
+    ]
+    for each in task["attention"]:
+        lines += [f"  ! {each['what']}", f"    next: {each['next_step']}"]
+    return [printable(line) for line in lines]
 
 
 def _describe(task: dict[str, Any]) -> str:
+    heading = _heading(task, "id")
+    heading[1] += f", read {_time(task['read_at'])}"
     dispatches = [
         ("dispatch", each["id"], each["state"], each["kind"], f"mandate {each['mandate_version']}")
         for each in task["dispatches"]
@@ -52,13 +98,16 @@ def _describe(task: dict[str, Any]) -> str:
     timeline = (
         (
             each["seq"],
-            to_the_second(each["at"]),
+            _time(each["at"]),
             each["actor"],
             each["trigger"],
             describe_move(each["source"], each["dest"]),
         )
         for each in task["timeline"]
     )
-    title = f"task {task['id']}: {task['state']} (revision {task['revision']}), {task['objective']}"
-    parts = [printable(title), table(None, dispatches, "  "), table(None, timeline, "  ")]
+    parts = [*heading, table(None, dispatches, "  "), table(None, timeline, "  ")]
     return "\n".join(filter(None, parts))
+
+
+def _time(at: str | None) -> str:
+    return "never" if at is None else to_the_second(at)

@@ -1,0 +1,52 @@
+"""Keep a tool's answer small enough for a model to read, and say where it was cut."""
+
+import json
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+MAX_ANSWER_CHARS = 48_000
+PAGE_CHARS = 32_000
+_ITEM_CHARS = 6_000
+# Longer than any key, so that what is cut is never needed to ask for more.
+_LEAST_WIDTH = 400
+
+
+def as_text(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def clipped(value: Any, most_chars: int) -> Any:
+    """`value` if it fits; else with its longest texts, lists and maps cut until it does."""
+    shown, width = value, most_chars
+    while len(as_text(shown)) > most_chars:
+        width //= 2
+        if width < 8:
+            return {"cut": "this is too large to show; read it with the command line"}
+        shown = _cut(value, width)
+    return shown
+
+
+def page_of(items: Iterable[Any], most_chars: int = PAGE_CHARS) -> list[Any]:
+    """The first items, as many as fit and one at least."""
+    page: list[Any] = []
+    for item in items:
+        item = clipped(item, _ITEM_CHARS)
+        most_chars -= len(as_text(item)) + 1
+        if page and most_chars < 0:
+            break
+        page.append(item)
+    return page
+
+
+def _cut(value: Any, width: int) -> Any:
+    if isinstance(value, str) and (over := len(value) - max(width, _LEAST_WIDTH)) > 0:
+        return f"{value[:-over]}…[cut: {over} more characters]"
+    if isinstance(value, list):
+        kept = [_cut(item, width) for item in value[: width // 8]]
+        return kept + [f"…[cut: {len(value) - len(kept)} more items]"] * (len(kept) < len(value))
+    if isinstance(value, dict):
+        entries = {k: _cut(v, width) for k, v in islice(value.items(), max(width // 8, 24))}
+        over = len(value) - len(entries)
+        return entries | ({"…": f"[cut: {over} more fields]"} if over else {})
+    return value

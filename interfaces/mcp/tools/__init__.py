@@ -1,0 +1,1 @@
+"""Each module here is a group of tools, which it lists as `TOOLS`."""
