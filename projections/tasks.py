@@ -17,7 +17,7 @@ from stateledger.machines.task import FINISHED, LIVE
 
 from .attention import attention_of
 from .rows import Key, Rows
-from .task_commands import WORDINGS
+from .task_commands import WORDINGS, Wording
 from .task_records import existing_task, has_tasks
 from .views import read_view
 
@@ -52,7 +52,7 @@ class TaskProjection:
 def _changes(event: Event) -> dict[str, Any]:
     changes = {name: event.set[name] for name in _SUMMARY_FIELDS if name in event.set}
     changes |= {"state": event.dest, "revision": event.revision, "updated_at": event.at}
-    command, _, value = WORDINGS[event.trigger]
+    command, _, value = WORDINGS.get(event.trigger, Wording(event.trigger))
     match command:
         case "observation-record":
             changes["observed_at"] = event.at
@@ -71,7 +71,7 @@ def _changes(event: Event) -> dict[str, Any]:
 
 def _indexes(task: dict[str, Any]) -> Iterator[Key]:
     yield "state", task["state"]
-    if isinstance(task["project_id"], str):
+    if isinstance(task.get("project_id"), str):
         yield _project_index(task["project_id"])
     if attention_of(task):
         yield ("attention",)
