@@ -29,7 +29,7 @@ SNAPSHOT_EVERY = 64
 
 # Only an id may hold a NUL, and it comes last or after its length, so no two keys collide.
 def instance_key(machine: str, id: str) -> bytes:
-    return f"{machine}\0{id}".encode("utf-8", "surrogatepass")
+    return "\0".join((machine, id)).encode("utf-8", "surrogatepass")
 
 
 def state_key(machine: str, state: str, id: str) -> bytes:

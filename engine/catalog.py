@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from stateledger.eventstore.errors import Refused
+from stateledger.eventstore.records import canonical
 from stateledger.eventstore.values import printable, show
 
 from .definition import Definition
@@ -49,7 +50,7 @@ def find_program(
 
 def compile_recorded(recorded: Any, digest: str) -> Program:
     definition = Definition.from_recorded(recorded)
-    if definition.digest != digest:
+    if definition.digest != digest or canonical(definition.recorded()) != canonical(recorded):
         raise bad_declaration("the definition", "does not match its recorded digest")
     check_machine_name(definition.name, "name")
     program = _compiled.get(digest) or Program(definition)

@@ -90,7 +90,6 @@ class Embedded:
         for request in requests:
             outcomes += self._commit([request])
             if _is_own_act(request):
-                self._signed = None
                 self._commit([])
         return outcomes
 
@@ -123,7 +122,8 @@ class Embedded:
 
     def _commit(self, requests: Sequence[Request]) -> list[Outcome]:
         outcomes, signed, count = self._environment.write(partial(self._write, requests))
-        self._signed = signed
+        # Never remembered after the ledger's own act: whoever writes next must check that head.
+        self._signed = None if any(map(_is_own_act, requests)) else signed
         if count:
             first_seq = signed[0].frontier.size - count
             log_event(logging.INFO, "committed", first_seq=first_seq, records=count)

@@ -71,7 +71,7 @@ def follow_up_refused(
     if "follow_up" in inner.details:
         reason = [line.removeprefix("  ") for line in reason[1:]]
     else:
-        reason[0] = f"follow-up {reason[0]}"
+        reason[0] = f"follow-up: {reason[0]}"
     return refusal(inner.code, cause, instance, program, "\n".join(reason), **own)
 
 

@@ -1,6 +1,7 @@
 """Payload types written as `msgspec.Struct` classes, turned into the declared form."""
 
 from enum import Enum
+from functools import cache
 from typing import Annotated, Any
 
 import msgspec
@@ -33,7 +34,9 @@ def struct_fields(struct: type[msgspec.Struct], place: str, depth: int = 0) -> d
     declared = {}
     for field in msgspec.structs.fields(struct):
         where = f"{place}.{field.name}"
-        kind = _declare(field.type, where, depth)
+        kind = (
+            {"type": "private"} if _is_private(field.type) else _declare(field.type, where, depth)
+        )
         declared[field.encode_name] = kind | {"optional": not field.required}
     return declared
 
@@ -45,6 +48,7 @@ def struct_payload(struct: msgspec.Struct) -> dict[str, Any]:
             struct.__struct_fields__, struct.__struct_encode_fields__, strict=True
         )
         if (value := getattr(struct, name)) is not msgspec.UNSET
+        and not (value is None and name in _private_names(type(struct)))
     }
 
 
@@ -58,9 +62,17 @@ def _plain(value: Any) -> Any:
     return value
 
 
+def _is_private(annotation: Any) -> bool:
+    """`Private`, alone or with None or `UnsetType`: either leaves the field out."""
+    return annotation in (Private, Private | None, Private | msgspec.UnsetType)
+
+
+@cache
+def _private_names(struct: type[msgspec.Struct]) -> frozenset[str]:
+    return frozenset(each.name for each in msgspec.structs.fields(struct) if _is_private(each.type))
+
+
 def _declare(annotation: Any, place: str, depth: int) -> dict[str, Any]:
-    if annotation in (Private, Private | msgspec.UnsetType):
-        return {"type": "private"}
     try:
         return _declare_info(info.type_info(annotation), place, depth)
     except TypeError as error:

@@ -8,11 +8,13 @@ A place in the pack follows from the log alone, so the index of places is only a
 import os
 import struct
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, BinaryIO, NamedTuple
 
-from .errors import Invalid, Refused, Unavailable
+from .errors import Invalid, Refused
 from .files import cannot_write, private_opener, sync_directory
 from .records import seq_key
 from .tables import Tables, WritableTables
@@ -69,7 +71,7 @@ class Content:
     """Content on its way into a commit: in memory, or in a staged file if it was streamed."""
 
     def __init__(
-        self, salt: bytes, commitment: str, size: int, body: bytes | Path, blank: bool
+        self, salt: bytes, commitment: str, size: int, body: bytes | BinaryIO, blank: bool
     ) -> None:
         self.salt = salt
         self.commitment = commitment
@@ -87,11 +89,12 @@ class Content:
         if isinstance(self.body, bytes):
             yield self.body
         else:
-            yield from read_range(self.body, SALT_BYTES, self.size)
+            self.body.seek(SALT_BYTES)
+            yield from iter(partial(self.body.read, CHUNK_BYTES), b"")
 
     def discard(self) -> None:
-        if isinstance(self.body, Path):
-            self.body.unlink(missing_ok=True)
+        if not isinstance(self.body, bytes):
+            _remove(self.body)
 
     def __repr__(self) -> str:
         return f"<private, {self.size} bytes>"
@@ -112,24 +115,26 @@ class ContentStore:
             start += chunk
         salt = os.urandom(SALT_BYTES)
         staged = self.path / f"staged-{os.getpid()}-{os.urandom(8).hex()}"
-        digest, size, chunk = sha256(salt), 0, start
+        digest, size, chunk, file = sha256(salt), 0, start, None
         try:
             self._make_directory()
-            with open(staged, "wb", opener=private_opener) as file:
-                file.write(salt)
-                while chunk:
-                    size += len(chunk)
-                    _check_size(size, path)
-                    digest.update(chunk)
-                    file.write(chunk)
-                    chunk = next(chunks, b"")
-                _sync(file)
+            # Left open, as an erasure sweeps away the name of every staged file.
+            file = open(staged, "w+b", opener=private_opener)  # noqa: SIM115
+            file.write(salt)
+            while chunk:
+                size += len(chunk)
+                _check_size(size, path)
+                digest.update(chunk)
+                file.write(chunk)
+                chunk = next(chunks, b"")
+            _sync(file)
         except BaseException as error:
-            staged.unlink(missing_ok=True)
+            if file is not None:
+                _remove(file)
             if isinstance(error, OSError):
                 raise cannot_write(self.path, error) from None
             raise
-        return Content(salt, digest.hexdigest(), size, staged, blank=False)
+        return Content(salt, digest.hexdigest(), size, file, blank=False)
 
     def keep(self, transaction: Transaction, contents: Sequence[tuple[int, Content]]) -> None:
         """Sync each record's content and index it. The commit that follows makes it real."""
@@ -184,21 +189,21 @@ class ContentStore:
                 if not Entry.decode(raw).erased:
                     files.discard(self.path / key[8:].hex())
             for path in files:
-                path.unlink(missing_ok=True)
+                with suppress(PermissionError):  # Windows spares a file that is being staged.
+                    path.unlink(missing_ok=True)
             sync_directory(self.path)
 
     def _keep_file(self, content: Content) -> None:
         path = self.path / content.commitment
-        if isinstance(content.body, Path):
+        path.unlink(missing_ok=True)
+        if not isinstance(content.body, bytes):
             # Linked, not moved: the commit may be tried again after the map has grown.
-            path.unlink(missing_ok=True)
-            if not content.body.exists():
-                raise Unavailable("busy", "an erasure swept away the staged content; try again")
-            os.link(content.body, path)
-        else:
+            with suppress(OSError):
+                os.link(content.body.name, path)
+        if not path.exists():
             with open(path, "wb", opener=private_opener) as file:
                 file.write(content.salt)
-                file.write(content.body)
+                file.writelines(content.chunks())
                 _sync(file)
         sync_directory(self.path)
 
@@ -267,6 +272,12 @@ def _stream_chunks(stream: IO[Any], path: str) -> Iterator[bytes]:
         if not isinstance(chunk, bytes):
             raise bad_value(path, "open the file in binary mode")
         yield chunk
+
+
+def _remove(staged: BinaryIO) -> None:
+    with suppress(OSError):
+        staged.close()
+    Path(staged.name).unlink(missing_ok=True)
 
 
 def _is_blank(body: bytes) -> bool:

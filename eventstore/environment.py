@@ -49,6 +49,7 @@ class Environment:
         self._live: dict[int, int] = {}
         self._quiet_wanted = 0
         self._inherited = False
+        self._is_lockless = False
 
     @classmethod
     def acquire(
@@ -93,12 +94,21 @@ class Environment:
         except lmdb.Error as error:
             raise _unavailable(self.path, error) from None
         finally:
+            is_overtaken = self._is_lockless and self._is_overtaken(transaction)
             self._end(transaction, thread)
+            transaction.close()
+            if is_overtaken:
+                problem = "was written during the read, and this user can't lock it (lock.mdb)"
+                raise Unavailable("busy", f"{self.path} {problem}; read a backup or an export")
+
+    def _is_overtaken(self, transaction: Transaction) -> bool:
+        """Unseen by writers, a snapshot keeps its pages only until their second commit."""
+        return bool(self._env.info()["last_txnid"] > transaction.raw.id() + 1)
 
     def get(self, table: str, key: bytes) -> bytes | None:
         """One row. The read is so brief that it holds the lock instead of being counted."""
         with self._lock:
-            if self._env is not None and not self._inherited:
+            if self._env is not None and not (self._inherited or self._is_lockless):
                 try:
                     with self._env.begin() as raw:
                         return raw.get(key, None, self._handles[table])  # type: ignore[no-any-return]
@@ -188,7 +198,7 @@ class Environment:
             try:
                 own = threading.get_ident() in self._live
                 if own or not self._gate.wait_for(lambda: not self._live, QUIET_TIMEOUT_S):
-                    problem = "must be remapped, and a snapshot in this process is still open"
+                    problem = "must be reopened, to write or to grow, while a snapshot is open"
                     raise Unavailable("busy", f"{self.path} {problem}; close it and try again")
                 yield
             finally:
@@ -211,7 +221,7 @@ class Environment:
                 env = _map(self.path, len(self._tables), self.writable)
                 try:
                     self._handles = _open_tables(env, self.path, self._tables)
-                    self._env = env
+                    self._env, self._is_lockless = env, not env.flags()["lock"]
                 except BaseException as error:
                     env.close()
                     if not isinstance(error, lmdb.MapResizedError):

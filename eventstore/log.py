@@ -76,6 +76,7 @@ class Log:
                 problem = f"it is missing: the next record is stored as {key_seq(keys[good])}"
                 raise Invalid("bad_sequence", problem, start + good)
             yield records
+            self.tables.raw.id()  # Fails clearly if the snapshot has ended meanwhile.
             start, length = start + length, min(2 * length, 32)
 
     def event(self, seq: int) -> Event:

@@ -1,11 +1,11 @@
 """One LMDB transaction, seen as named tables."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import lmdb
 
-from .errors import damaged
+from .errors import Unavailable, damaged
 
 MAX_KEY_BYTES = 511
 
@@ -17,12 +17,25 @@ class Handles(dict[str, Any]):
         raise damaged(f"its {table} table is missing")
 
 
+class _Ended:
+    def __getattr__(self, name: str) -> NoReturn:
+        raise ended()
+
+
+def ended() -> Unavailable:
+    return Unavailable("closed", "a snapshot can be read only inside its `with` block")
+
+
 class Transaction:
     __slots__ = ("handles", "raw")
 
     def __init__(self, raw: lmdb.Transaction, handles: Mapping[str, Any]) -> None:
         self.raw: Any = raw
         self.handles = handles
+
+    def close(self) -> None:
+        """From here on, any use says what is wrong, which LMDB's own error does not."""
+        self.raw = _Ended()
 
     def get(self, table: str, key: bytes) -> bytes | None:
         if not 0 < len(key) <= MAX_KEY_BYTES:

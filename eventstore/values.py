@@ -38,6 +38,9 @@ def check_id(value: object, what: str = "id") -> None:
         return
     if not isinstance(value, str):
         raise bad_value(what, f"must be a string, not {type(value).__name__}")
+    # A StrEnum is its value wherever it goes; another subclass may print as something else.
+    if type(value) is not str and not (isinstance(value, Enum) and f"{value}" == value.value):
+        raise bad_value(what, f"must be a plain string or a StrEnum, not {type(value).__name__}")
     size = len(clean(value, what).encode())
     if not 0 < size <= MAX_ID_BYTES:
         problem = f"{what} must be 1 to {MAX_ID_BYTES} bytes, not {size}"

@@ -5,9 +5,10 @@ from contextlib import ExitStack, contextmanager
 from itertools import zip_longest
 from pathlib import Path
 
-from stateledger.engine import Event, Instance, Invalid, Ledger, Report, Unavailable
+from stateledger.engine import Error, Event, Instance, Invalid, Ledger, Report, Unavailable
 from stateledger.eventstore.environment import Environment
 from stateledger.eventstore.integrity import structure_fault
+from stateledger.eventstore.records import decode_event, encode
 from stateledger.eventstore.tables import Overlay
 from stateledger.eventstore.transaction import Transaction
 from stateledger.eventstore.values import show
@@ -22,7 +23,15 @@ class _StoredView:
         self.stored = stored
         self.stamp = stamp
         self.fresh = Overlay()
-        self.rows = Rows(self.fresh)
+        self.failure: str | None = None
+
+    def fold(self, event: Event) -> None:
+        """A view's bug is no finding about the ledger."""
+        if self.failure is None:
+            try:
+                apply(self.projection, event, Rows(self.fresh))
+            except Error as error:
+                self.failure = error.message
 
 
 class ViewsCheck:
@@ -48,12 +57,17 @@ class ViewsCheck:
         for view in self._views:
             machines = view.projection.machines
             if event.seq <= view.stamp.seq and (machines is None or event.machine in machines):
-                apply(view.projection, event, view.rows)
+                # A copy: replay's own event shares its values with the state that is verified.
+                view.fold(decode_event(encode(event)))
 
     def finish(self, report: Report) -> None:
         if self._faults:
             raise self._faults[0]
         for view in self._views:
+            if view.failure is not None:
+                self._unknown.discard(view.stamp.name)
+                report.not_checked.append(view.failure)
+                continue
             with Ledger.open(self._path, readonly=True) as ledger, ledger.snapshot() as snapshot:
                 if not view.stamp.fits(snapshot):
                     continue

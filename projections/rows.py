@@ -58,7 +58,7 @@ class Projection(Protocol):
         """Those whose events it folds; None for all."""
 
     def apply(self, event: Event, rows: Rows) -> None:
-        """Must depend on nothing but its arguments, and leave `event` as it is."""
+        """Must depend on nothing but its arguments."""
 
 
 def _encoded(key: Key) -> bytes:

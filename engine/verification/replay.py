@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from hashlib import sha256
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
 
-from stateledger.eventstore.errors import Invalid, Refused
+from stateledger.eventstore.errors import Invalid, Refused, Unavailable
 from stateledger.eventstore.keys import Verifier
 from stateledger.eventstore.log import BLOCK, LOWEST_STORED_LEVEL
 from stateledger.eventstore.merkle import Frontier, leaf_hash, perfect_root
@@ -85,7 +86,7 @@ class Replay:
 
     def run(self, records: Iterable[bytes]) -> Iterator[Step]:
         """Yields each legal step. This loop is an audit's whole cost, so it is kept flat."""
-        world, leaves, records = self.world, self._leaves, iter(records)
+        world, leaves, records = self.world, self._leaves, self._of_known_format(iter(records))
         instances = world.instances
         due: list[Step] = []  # The follow-ups still to come, last first.
         at, actor, last_hash, more = "", None, NO_PREVIOUS, False
@@ -95,7 +96,7 @@ class Replay:
                     raise msgspec.DecodeError("it is over 1 MiB (limit: record size)")
                 event = decode_event(record)
             except _UNREADABLE as error:
-                raise _unreadable(record, seq, error) from None
+                raise _unreadable(seq, error) from None
             if event.prev != last_hash or event.seq != seq:
                 raise self._out_of_place(event, seq, record, records)
             if event.at != at:
@@ -107,7 +108,7 @@ class Replay:
                 if event.actor != actor or event.role not in RANKS:
                     _check_caller(event)
                     actor = event.actor
-                due = self._decide(event, record)
+                due = self._decide(event)
                 step = due.pop()
             expected = step.event
             expected.prev = last_hash
@@ -130,6 +131,20 @@ class Replay:
             self._close_block()
         if due and self.frontier().size >= self.checkpoint.size:
             raise _missing_follow_up(due[-1].event)
+
+    def _of_known_format(self, records: Iterator[bytes]) -> Iterator[bytes]:
+        """A newer format is believed only of a genesis that the next record or the root names."""
+        first = list(islice(records, 1))
+        try:
+            for genesis in first:
+                check_format(genesis)
+        except Unavailable as newer:
+            leaf = leaf_hash(first[0])
+            if leaf == self.checkpoint.root or leaf.hex().encode() in next(records, b""):
+                raise
+            problem = f"it was changed, unless {newer.message}"
+            raise Invalid("broken_chain", problem, 0) from None
+        return chain(first, records)
 
     def _close_block(self) -> None:
         nodes = self._blocks.push(perfect_root(self._leaves), LOWEST_STORED_LEVEL)
@@ -162,7 +177,7 @@ class Replay:
         if self._is_in_commit:
             raise Invalid("cut_commit", "the last commit is cut short", size - 1)
 
-    def _decide(self, event: Event, record: bytes) -> list[Step]:
+    def _decide(self, event: Event) -> list[Step]:
         """The steps of the command that `event` claims to be, last first."""
         if event.cause is not None:
             problem = f"it claims to follow from record {event.cause}, which asks for no such step"
@@ -173,8 +188,6 @@ class Replay:
         )  # fmt: skip
         if event.source is None:
             command.op, command.trigger = "start", CREATE
-            if event.seq == 0:
-                check_format(record)
         elif event.version is not None:
             command.op, command.trigger = "migrate", MIGRATE
         try:
@@ -220,9 +233,7 @@ class Replay:
         return Invalid("broken_chain", "its link to the record before it is wrong", event.seq)
 
 
-def _unreadable(record: bytes, seq: int, error: Exception) -> Invalid:
-    if seq == 0:
-        check_format(record)
+def _unreadable(seq: int, error: Exception) -> Invalid:
     return Invalid("bad_record", f"it is not a valid record: {printable(str(error))}", seq)
 
 

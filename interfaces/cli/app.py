@@ -1,7 +1,6 @@
 """Find the command, run it, and turn whatever it raises into a message and an exit status."""
 
 import io
-import os
 import pkgutil
 import sys
 from importlib import import_module
@@ -67,14 +66,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    try:
-        status = _run(arguments, settings)
-        sys.stdout.flush()
-    except BrokenPipeError:
-        # The reader has seen enough. Python would complain again as it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 0
-    sys.exit(status)
+    sys.exit(_run(arguments, settings))
 
 
 def _run(arguments: list[str], settings: Settings) -> int:
@@ -94,8 +86,6 @@ def _run(arguments: list[str], settings: Settings) -> int:
         message = f"record {where['seq']}: {error}" if where else error.message
         _report(settings, error.code, message, error.details | where)
         return UNAVAILABLE if isinstance(error, Unavailable) else REFUSED
-    except BrokenPipeError:
-        raise
     except OSError as error:
         _report(settings, "storage", f"{error.filename or 'error'}: {error.strerror}", {})
         return UNAVAILABLE

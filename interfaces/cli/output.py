@@ -1,6 +1,7 @@
 """Everything that the command line prints. A ledger's text never reaches a terminal raw."""
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,9 +13,28 @@ from stateledger.engine import Instance
 from stateledger.engine.refusals import name_of
 from stateledger.eventstore.values import printable, show
 
+_is_unread = False
+
 
 def say(text: str, file: TextIO | None = None) -> None:
-    print(printable(text, keep="\n"), file=file or sys.stdout)
+    with _unless_reader_left(file or sys.stdout):
+        print(printable(text, keep="\n"), file=file or sys.stdout, flush=True)
+
+
+@contextmanager
+def _unless_reader_left(file: TextIO) -> Iterator[None]:
+    """Output that nobody reads is dropped, and the command goes on to its true exit status."""
+    global _is_unread
+    try:
+        yield
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), file.fileno())
+        _is_unread = _is_unread or file is sys.stdout
+
+
+def is_unread() -> bool:
+    """Whether standard output's reader has left. A command that never ends must ask."""
+    return _is_unread
 
 
 def json_line(value: Any) -> None:
@@ -25,9 +45,10 @@ def json_line(value: Any) -> None:
 
 def write_bytes(chunks: Iterable[bytes]) -> None:
     """As they are, whatever the platform's encoding and line ends."""
-    sys.stdout.flush()
-    sys.stdout.buffer.writelines(chunks)
-    sys.stdout.buffer.flush()
+    with _unless_reader_left(sys.stdout):
+        sys.stdout.flush()
+        sys.stdout.buffer.writelines(chunks)
+        sys.stdout.buffer.flush()
 
 
 def _as_builtins(value: Any) -> Any:

@@ -151,3 +151,20 @@ def test_show_imports_nothing_heavy(here):
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "lmdb" in imported
     assert not imported & {"transitions", "structlog", "rich", "cryptography", "asyncio"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [
+        (["verify", "--rules", "shipped"], 1),
+        (["--json", "fire", "review", "pr", "x"], 1),
+        (["verify"], 0),
+    ],
+)
+def test_the_status_is_true_when_nobody_reads_the_output(here, arguments, status):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "stateledger.interfaces.cli", *arguments]
+    done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (status, b"")

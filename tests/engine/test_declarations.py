@@ -115,7 +115,7 @@ class Opened(msgspec.Struct):
 
 class Approval(msgspec.Struct):
     reviewer: str
-    notes: Private | msgspec.UnsetType = msgspec.UNSET
+    notes: Private | None = None
 
 
 def test_toml_json_and_python_compile_to_one_definition(tmp_path, empty):
@@ -127,6 +127,9 @@ def test_toml_json_and_python_compile_to_one_definition(tmp_path, empty):
     empty.fire("review", "pr", "submit")
     merged = empty.fire("review", "pr", "approve", Approval("bob", notes="fine"))
     assert empty.content(merged.seq, "notes") == b"fine"
+    empty.start("review", "quiet", Opened("ann"))
+    empty.fire("review", "quiet", "submit")
+    assert empty.fire("review", "quiet", "approve", Approval("bob")).state == "merged"
 
 
 class Line(msgspec.Struct):

@@ -79,7 +79,7 @@ def test_a_refused_follow_up_refuses_the_whole_command(shop):
         shop.start("order", "o1", {"count": 3})
     assert str(caught.value).splitlines() == [
         'order o1: "create" refused',
-        '  follow-up shelf pens: "take" refused in state "stocked"',
+        '  follow-up: shelf pens: "take" refused in state "stocked"',
         "    enough: ctx.left >= data.count   (2 >= 3 is false)",
     ]
     assert caught.value.details["guard"] == "enough"

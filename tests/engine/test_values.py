@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from stateledger.engine import Ledger, Machine
+from stateledger.engine import Ledger, Machine, Unavailable
 from stateledger.eventstore.records import parse_time
 from support import REVIEW, REVIEW_FILE, refused, size
 
@@ -226,3 +226,25 @@ def test_after_a_wrong_jump_ahead_a_short_wait_stays_short(tmp_path, caplog):
             latest = ledger.start("wait", str(hour))
         assert latest.context["since"] == clock_us
         assert ledger.verify().ok
+
+
+def test_a_string_subclass_is_its_value_or_is_refused(ledger):
+    class Mixed(str, enum.Enum):  # noqa: UP042
+        A = "a"
+
+    for id in (Mixed.A, type("Text", (str,), {})("a")):
+        with refused("bad_value", "plain string"):
+            ledger.start("counter", id)
+    ledger.start("counter", Colour.RED, actor=Colour.RED, idempotency_key=Colour.RED)
+    assert ledger.fire("counter", "red", "add").revision == 2
+    assert ledger.verify().ok
+
+
+def test_a_snapshot_says_so_when_it_is_used_too_late(ledger):
+    with ledger.snapshot() as snapshot:
+        events = snapshot.events()
+        next(events)
+    for attempt in (lambda: snapshot.size, lambda: list(events)):
+        with pytest.raises(Unavailable) as caught:
+            attempt()
+        assert caught.value.code == "closed"

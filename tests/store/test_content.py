@@ -4,7 +4,8 @@ import tracemalloc
 
 import pytest
 
-from stateledger.engine import Machine, verify
+from stateledger.engine import Ledger, Machine, verify
+from stateledger.engine.embedded import Embedded
 from stateledger.eventstore import content
 from support import copy_of, refused, size
 
@@ -162,3 +163,36 @@ def test_a_follow_up_can_neither_publish_nor_invent_a_commitment(ledger, target_
     ledger.start("relay", "first")
     with refused("bad_payload", "from a private field to a private field"):
         ledger.fire("relay", "first", "pass", {"text": SECRET})
+
+
+def test_a_stream_staged_before_an_erasure_is_finished_still_lands(ledger, counter):
+    counter(SECRET)
+    ledger.erase("counter", "c", reason="asked")
+    body = b"x" * 70_000
+    for _ in range(2):
+        with Ledger.open(ledger.path) as fresh:
+            answer = fresh.fire(
+                "counter", "c", "add", {"secret": io.BytesIO(body)}, idempotency_key="k"
+            )
+            assert fresh.content(answer.seq, "secret") == body
+    assert ledger.verify().ok
+
+
+def test_a_commit_right_after_an_erasure_or_a_rotation_does_not_skip_its_second_half(
+    ledger, counter, monkeypatch
+):
+    counter(SECRET)
+    commit = Embedded._commit
+
+    def commit_and_be_overtaken(backend, requests):
+        outcomes = commit(backend, requests)
+        if requests and requests[0].commands[0].machine == "_ledger":
+            ledger.fire("counter", "c", "add")
+        return outcomes
+
+    monkeypatch.setattr(Embedded, "_commit", commit_and_be_overtaken)
+    ledger.erase("counter", "c", reason="asked")
+    assert not any(SECRET.encode() in content for content in files(ledger).values())
+    ledger.rotate_key()
+    assert [path.name for path in ledger.path.glob("private/signing*")] == ["signing.key"]
+    assert ledger.verify().ok

@@ -2,12 +2,13 @@
 
 import os
 import random
+import subprocess
 import time
 
 import pytest
 
 from stateledger.engine import Ledger, Unavailable, verify
-from support import cli_json, copy_of, python, raw_table, refused
+from support import Forger, cli_json, copy_of, python, raw_table, refused
 
 WRITER = """
 import sys
@@ -150,8 +151,31 @@ def test_a_newer_format_is_refused_by_name_and_left_untouched(ledger, tmp_path):
         events.first()
         events.put(events.key(), events.value().replace(b'"format":1', b'"format":2,"new":1'))
     before = (path / "data.mdb").read_bytes()
-    for attempt in (Ledger.open, verify):
+    forger = Forger(ledger)
+    forger.records[0]["data"]["format"] = 2
+    for attempt in (lambda: Ledger.open(path), lambda: verify(forger.export(tmp_path / "newer"))):
         with pytest.raises(Unavailable, match="has format 2") as caught:
-            attempt(path)
+            attempt()
         assert caught.value.code == "newer_format"
+    assert (verify(path).code, verify(path).seq) == ("broken_chain", 0)
     assert (path / "data.mdb").read_bytes() == before
+
+
+def test_a_reader_that_cannot_lock_is_told_when_writers_overtake_it(ledger):
+    script = """
+import os, sys
+from stateledger.engine import Ledger, Unavailable
+os.access = lambda path, mode: False
+with Ledger.open(sys.argv[1]) as ledger:
+    try:
+        with ledger.snapshot() as snapshot:
+            print(snapshot.size, flush=True)
+            sys.stdin.read()
+    except Unavailable as error:
+        print(error.code, len(ledger.instances("counter")))
+"""
+    reader = python(script, ledger.path, stdin=subprocess.PIPE)
+    assert reader.stdout.readline() == "3\n"
+    for id in "ab":
+        ledger.start("counter", id)
+    assert reader.communicate()[0] == "busy 2\n"

@@ -121,3 +121,19 @@ def test_keys_keep_their_order_and_their_parts_apart(ledger):
     with read_view(ledger, Fixed()) as view:
         assert [tuple(key) for key in view.rows.scan()] == keys
         assert [tuple(key) for key in view.rows.scan(("a",), after=("a", 2))] == keys[3:6]
+
+
+def test_a_projection_cannot_spoil_a_verification(counted):
+    class Meddling(Totals):
+        def apply(self, event, rows):
+            super().apply(event, rows)
+            event.set.clear()
+
+    class Buggy(Totals):
+        def apply(self, event, rows):
+            raise ZeroDivisionError
+
+    assert audit(counted.path, views=[Meddling()]).error is None
+    report = audit(counted.path, views=[Buggy()])
+    assert report.ok
+    assert any("the view totals failed at record 3" in line for line in report.not_checked)
