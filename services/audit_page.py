@@ -46,6 +46,19 @@ _PRINCIPLES = {
     "damaged": "The ledger's files must be readable.",
 } | dict.fromkeys(("bad_size", "bad_root", "bad_signature", "bad_checkpoint"), _HEAD)
 
+_WORDS = {
+    "Record": "One step, such as an approval. Records are numbered from 0.",
+    "Instance": "One piece of work, such as one review, that moves from state to state.",
+    "Fingerprint": "A short code, or hash, that changes if anything that it covers is changed.",
+    "Hash chain": "Each record holds the fingerprint of the one before, so none changes unseen.",
+    "Head, checkpoint": "The keeper's signed statement of the number of records and their "
+    "fingerprint. One that was kept from an earlier day exposes a rewritten history.",
+    "Pinned": "Supplied by the auditor, rather than taken from the ledger itself.",
+    "Commitment": "The fingerprint of private content, which stays when the content is erased.",
+    "Cache, view": "A table that is worked out from the records, to answer questions quickly.",
+    "Replay": "Working through every record from the first, under the recorded rules.",
+}
+
 
 def audit_to_page(
     path: StrPath, page: StrPath, *, checks: Sequence[Check] = (), **options: Any
@@ -144,6 +157,7 @@ def _render(path: Path, report: Report, tally: _Tally, trust: str | None) -> str
     parts = [_tag("h1", title), _verdict(report, trust is not None)]
     parts += _scope(report) if report.ok else _fault(path, report)
     parts += [_facts(path, report, tally), *_keys(report, tally, trust), *_contents(report, tally)]
+    parts.append(_section("Words used here", "", _pairs(_WORDS.items())))
     style = files(__package__).joinpath("static", "audit_page.css").read_text()
     return (
         '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
@@ -239,12 +253,13 @@ def _facts(path: Path, report: Report, tally: _Tally) -> _Html:
 
 def _keys(report: Report, tally: _Tally, trust: str | None) -> list[_Html]:
     brought = [*tally.own_acts[:1], *tally.acts(ROTATE)]
+    newest = "current" if report.ok else "the last one read"
     keys = (
         (
             _tag("code", key := event.data["key"]),
             event.seq,
             _time(event.at),
-            ("current" if event is brought[-1] else "retired")
+            (newest if event is brought[-1] else "retired")
             + ", supplied by the auditor" * (key in (trust or "")),
         )
         for event in brought

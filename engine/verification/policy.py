@@ -38,7 +38,7 @@ class Policy:
             why = (
                 f"belongs to another ledger, {show(self.trust.name)}"
                 if other
-                else "never signed it"
+                else "never signed it, so it may be another ledger's"
             )
             raise Invalid("untrusted_key", f"the trusted key {why}; this one has {report.keys[0]}")
 

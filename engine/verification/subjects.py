@@ -1,5 +1,6 @@
 """The two things that can be verified, an export and a ledger, behind one face."""
 
+import os
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
@@ -11,6 +12,7 @@ from stateledger.eventstore.environment import Environment
 from stateledger.eventstore.errors import Invalid
 from stateledger.eventstore.exports import CONTENT_LEFT_OUT, Export
 from stateledger.eventstore.integrity import DATA_FILE, structure_fault
+from stateledger.eventstore.keyfile import KeyFile
 from stateledger.eventstore.log import EVENTS, Log
 from stateledger.eventstore.records import seq_key
 from stateledger.eventstore.witnessed import read_witnessed
@@ -61,7 +63,8 @@ class _LedgerSubject(Subject):
         self.records = log.records()
         self.caches = CacheCheck(self._tables)
         marker = environment.path / CONTENT_LEFT_OUT
-        is_left_out = marker.is_file() and marker.read_bytes() == log.note()
+        has_key = os.path.exists(KeyFile(environment.path).path)
+        is_left_out = not has_key and marker.is_file() and marker.read_bytes() == log.note()
         self.contents = ContentCheck(self._stored, is_left_out)
 
     def check_history(self, step: Step) -> None:

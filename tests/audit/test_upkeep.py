@@ -1,6 +1,7 @@
 """Rotation, erasure, backup and restore, with a crash at every step."""
 
 import io
+import shutil
 import threading
 
 import pytest
@@ -142,6 +143,8 @@ def test_an_export_without_content(secrets, tmp_path):
     assert restore(source, tmp_path / "copy", key_file=None).content_missing == 3
     report = verify(tmp_path / "copy")
     assert report.ok and "private content" in str(report.not_checked)
+    shutil.copy(key_file, tmp_path / "copy" / "private")
+    assert verify(tmp_path / "copy").code == "bad_content"
     with refused("content_missing"):
         restore(source, tmp_path / "live", key_file=key_file)
     restore(source, tmp_path / "live", key_file=key_file, erase_missing=True)

@@ -11,9 +11,10 @@ from ..settings import Settings, subcommand
     "--with-key/--without-key", default=None, help="Whether the signing key goes along. Required."
 )
 def command(settings: Settings, directory: str, with_key: bool | None) -> None:
-    """Copy the ledger, with its private content, while writers go on.
+    """Copy the ledger while writers go on.
 
-    DIR must be empty or absent. Whoever has a backup with the key can sign as the ledger.
+    Private content goes along. DIR must be empty or absent.
+    Whoever has a backup with the key can sign as the ledger.
     """
     from stateledger.services.backup import backup
 
