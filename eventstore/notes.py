@@ -101,10 +101,13 @@ def _cosigned(text: str, time_s: int) -> bytes:
 
 
 def pasted_lines(text: str) -> list[str]:
-    """Forgives what pasting does: a byte-order mark, CRLF, blank lines at the end."""
+    """Forgives what pasting does: a byte-order mark, CRLF, padding, blank lines at the end."""
     lines = text.removeprefix("\ufeff").replace("\r\n", "\n").split("\n")
     while lines and not lines[-1].strip(" \t\r"):
         lines.pop()
+    # A terminal pads every line. On some lines alone, a space may be part of what was signed.
+    if all(line.endswith((" ", "\t")) for line in lines if line):
+        return [line.rstrip(" \t") for line in lines]
     return lines
 
 

@@ -28,7 +28,6 @@ from stateledger.eventstore.notes import Checkpoint
 from stateledger.eventstore.records import seq_key
 from stateledger.eventstore.telemetry import log
 from stateledger.eventstore.text import StrPath, read_text
-from stateledger.eventstore.transaction import Transaction
 from stateledger.eventstore.witnessed import WITNESSED, copy_witnessed
 
 __all__ = ["Restored", "backup", "restore", "resume"]
@@ -145,14 +144,9 @@ def _fill(stage: Path, export: Export, head: Checkpoint, progress: Progress | No
     copy_witnessed(export.path, stage, head.size)
     environment = Environment.acquire(stage, TABLES, writable=True, create=True)
     try:
-        records = enumerate(export.records())
-
-        def append(tables: Transaction) -> None:
-            for seq, record in part:
-                tables.append(EVENTS, seq_key(seq), record)
-
-        while part := list(islice(records, _RECORDS_A_COMMIT)):
-            environment.write(append)
+        rows = ((seq_key(seq), record) for seq, record in enumerate(export.records()))
+        while part := list(islice(rows, _RECORDS_A_COMMIT)):
+            environment.write(lambda tables: tables.append(EVENTS, part))
         environment.write(lambda tables: Log(tables).set_note(str(head).encode()))
         upkeep.rebuild(stage, progress=progress)
         with environment.read() as tables:

@@ -17,6 +17,7 @@ PASTED = [
     lambda text: text.replace("\n", "\r\n"),
     lambda text: "\ufeff" + text,
     lambda text: text + "\n \n\r\n",
+    lambda text: text.replace("\n", "  \n"),
     lambda text: text.rstrip("\n"),
 ]
 
