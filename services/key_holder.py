@@ -1,0 +1,49 @@
+"""Operations whose findings only the key holder may record, as `system`.
+
+A caller names an operation and gives JSON arguments. Whoever holds the key then does the work:
+this process for an embedded ledger, or else the service that its backend stands for.
+"""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from stateledger.engine import Instance, Ledger, Refused
+from stateledger.engine.commands import Payload
+from stateledger.engine.definition import CREATE
+from stateledger.engine.errors import unknown
+from stateledger.eventstore.values import clean
+
+Operation = Callable[[Ledger, dict[str, Any]], Any]
+"""Is given a handle with the caller's role and actor. It trusts no argument, and returns JSON."""
+
+# A closed list: a caller can't make the key holder import or run anything else.
+MODULES = {"git": "stateledger.services.repository.operations"}
+
+
+def perform(ledger: Ledger, operation: str, arguments: dict[str, Any]) -> Any:
+    """Have the key holder do `operation`, which is named as in `git.apply`."""
+    ledger._refuse_in_batch(operation)
+    arguments = clean(arguments, "arguments")
+    if (send := getattr(ledger._backend, "perform", None)) is not None:
+        return send(operation, arguments, ledger.actor, ledger.role)
+    return find_operation(operation)(ledger, arguments)
+
+
+def find_operation(operation: str) -> Operation:
+    family, _, name = operation.partition(".")
+    known = import_module(MODULES[family]).OPERATIONS if family in MODULES else {}
+    if name not in known:
+        raise Refused("unknown_operation", unknown("operation", operation, known))
+    found: Operation = known[name]
+    return found
+
+
+def record_finding(
+    ledger: Ledger, machine: str, id: str, trigger: str | None, data: Payload = None, **options: Any
+) -> Instance:
+    """For an operation: fire as `system`, or with no trigger, start. It may be in a batch."""
+    op = "start" if trigger is None else "fire"
+    command = ledger._command(op, machine, id, trigger or CREATE, data, None, None, **options)
+    command.role = "system"
+    return ledger._run(command)
