@@ -14,7 +14,6 @@ from stateledger.engine import Instance, Ledger, Refused, Snapshot
 from stateledger.engine.definition import CREATE
 from stateledger.engine.errors import listing, unknown
 from stateledger.engine.fields import Mismatch, Type, checker, parse_fields
-from stateledger.engine.refusals import allowed_triggers
 from stateledger.eventstore.records import encode
 from stateledger.eventstore.telemetry import log
 from stateledger.eventstore.values import bad_value, check_id, clean, join_path, show
@@ -29,6 +28,8 @@ from stateledger.projections.task_records import (
     existing_task,
     has_tasks,
 )
+
+from .task_options import commands_allowed
 
 __all__ = ["Coordinator"]
 
@@ -147,8 +148,7 @@ class Coordinator:
         task = None if refused.code == "name_taken" else self._ledger.find("task", id)
         if task is None or not has_tasks(self._ledger.find):
             return refused
-        triggers = allowed_triggers(shipped("task")._program, task.state, self._ledger.role)
-        allowed = [str(WORDINGS[trigger]) for trigger in triggers]
+        allowed = commands_allowed(self._ledger, task)
         lines = [
             line for line in refused.message.split("\n") if "this state allows: " not in line[:24]
         ]
@@ -157,7 +157,7 @@ class Coordinator:
             lines[1:] = (
                 line.replace("expected revision", "expected_revision is") for line in lines[1:]
             )
-        lines.append(f"  this state allows: {listing(allowed) or 'nothing'}")
+        lines.append(f"  allowed now: {listing(allowed) or 'nothing'}")
         now: Json = {"command": command, "state": task.state, "allowed": allowed}
         if task.state != "deleted":
             now["revision"] = task.revision

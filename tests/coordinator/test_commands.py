@@ -104,7 +104,29 @@ def test_a_refusal_speaks_in_commands(desk):
     with refused("no_transition", "task-transition(state=accepted) refused") as caught:
         desk.move("accepted")
     assert "task-transition(state=running)" in caught.value.details["allowed"]
-    assert caught.value.message.count("this state allows") == 1
+    assert "this state allows" not in caught.value.message
+
+
+def test_a_refusal_offers_nothing_that_is_sure_to_be_refused(desk):
+    def allowed():
+        with refused("conflict", "allowed now: ") as caught:
+            desk("mandate-revise", expected_revision=0)
+        return set(caught.value.details["allowed"])
+
+    free = allowed()
+    desk("dispatch-prepare", dispatch_id="d")
+    desk("dispatch-mark", dispatch_id="d", state="sent")
+    assert free - allowed() == {
+        "dispatch-prepare",
+        "mandate-revise",
+        "task-transition(state=stopped)",
+    }
+    assert allowed() - free == {"dispatch-mark(state=uncertain)", "dispatch-mark(state=observed)"}
+    assert "correction-link" not in free
+    desk("dispatch-mark", dispatch_id="d", state="uncertain")
+    desk("dispatch-mark", dispatch_id="d", state="cancelled")
+    desk.move("stopped")
+    assert allowed() == {"observation-record", "monitor-record(status=stopped)", "task-delete"}
 
 
 def test_what_only_the_controller_may_do(desk):
