@@ -19,7 +19,7 @@ class _AlwaysJson(click.Command):
 @click.argument("name", metavar="COMMAND")
 @click.option("--input", "input_file", metavar="FILE", help="The command's JSON file, or -.")
 def _command(settings: Settings, name: str, input_file: str | None) -> None:
-    """Run a task coordinator's command, and print one line of JSON.
+    """Run a task coordinator command; always prints JSON.
 
     \b
     Tasks:       task-create, task-list, task-show, task-transition, mandate-revise

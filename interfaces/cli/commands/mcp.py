@@ -10,7 +10,7 @@ from ..settings import Settings, subcommand
 @subcommand("mcp", writes=True)
 @click.option("--read-only", is_flag=True, help="Offer no tool that writes.")
 def command(settings: Settings, read_only: bool) -> None:
-    """Serve the ledger to an agent, by MCP over standard input and output.
+    """Serve the ledger to an agent, by MCP over stdio.
 
     It acts as agent unless it is started with --role controller. With --config and no --source,
     it serves every source.
