@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import closing
 from hashlib import sha256
 from pathlib import Path
 
@@ -23,6 +24,8 @@ from .directory import open_checked
 from .port import Command, Request
 from .snapshot import Snapshot
 from .system import LEDGER, LEDGER_ID
+from .verification.cache_check import repeated_key
+from .verification.owners import Owners
 from .verification.replay import Replay
 from .verification.report import Progress, reporting
 
@@ -99,6 +102,9 @@ def rebuild(path: StrPath, *, progress: Progress | None = None) -> int:
     environment = open_checked(Path(path), readonly=False)
     contents = ContentStore(environment.path)
     try:
+        if not environment.writable:
+            problem = "can't be written by this user"
+            raise Unavailable("read_only", f"the ledger in {environment.path} {problem}")
         if environment.lacks_tables:
             environment.create_missing_tables()
         size = environment.write(lambda tables: _refill(tables, contents, progress))
@@ -114,14 +120,22 @@ def _refill(tables: Transaction, contents: ContentStore, progress: Progress | No
     for table in caches.CACHES:
         tables.clear(table)
     replay = Replay(log.checkpoint(), log.store_nodes)
-    for step in replay.run(reporting(log.records(), log.size, progress)):
-        for row in caches.history_rows(step):
-            tables.put(*row)
-        if step.move.private and step.event.cause is None:
-            for reference in caches.references(step, step.event.seq):
-                pack_end = content.index_content(tables, reference, pack_end).end
-        caches.mark_erased(tables, step.event)
-        erased += erased_by(step.event)
+    with closing(Owners()) as owners:
+        for step in replay.run(reporting(log.records(), log.size, progress)):
+            event, key = step.event, step.event.idempotency_key
+            if event.cause is None:
+                command_seq = event.seq
+            if key is not None and tables.get(caches.IDEMPOTENCY, key.encode()) is not None:
+                raise repeated_key(key, event.seq)
+            for row in caches.history_rows(step):
+                tables.put(*row)
+            for reference in caches.references(step, command_seq) if step.move.private else ():
+                owners.note(reference, event)
+                if event.cause is None:
+                    pack_end = content.index_content(tables, reference, pack_end).end
+            owners.check_erasure(event)
+            caches.mark_erased(tables, event)
+            erased += erased_by(event)
     replay.check_head()
     for instance in replay.world.instances.values():
         caches.store_instance(tables, replay.world, None, instance)

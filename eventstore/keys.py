@@ -52,6 +52,8 @@ class Verifier:
     @classmethod
     def given(cls, text: str, kind: int) -> "Verifier":
         """A key from the caller: a fault in it is the caller's, not a finding about a ledger."""
+        if not isinstance(text, str):
+            raise Refused("bad_key", f"a verifier key is text, not {type(text).__name__}")
         try:
             key = cls.parse(text)
         except Invalid as error:

@@ -1,9 +1,20 @@
 """Verification and rebuilding, with all that the layers above the engine know."""
 
+import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from stateledger.engine import Check, Event, Instance, Ledger, Machine, Report, upkeep, verify
+from stateledger.engine import (
+    Check,
+    Error,
+    Event,
+    Instance,
+    Ledger,
+    Machine,
+    Report,
+    upkeep,
+    verify,
+)
 from stateledger.engine.verification import Progress
 from stateledger.eventstore.files import cannot_write
 from stateledger.eventstore.text import StrPath
@@ -57,8 +68,14 @@ def rebuild(path: StrPath, *, progress: Progress | None = None) -> int:
         except OSError as error:
             raise cannot_write(ledger.path, error) from None
         for projection in stored:
-            with read_view(ledger, projection):
-                pass
+            try:
+                with read_view(ledger, projection):
+                    pass
+            except Error as error:
+                # A user's own machine may have the name of the one that the view is for.
+                if error.code != "view_failed":
+                    raise
+                shutil.rmtree(view_path(ledger.path, projection), ignore_errors=True)
     return size
 
 

@@ -43,6 +43,7 @@ _PRINCIPLES = {
     "rewrite": "Records that were once signed must not change.",
     "not_witnessed": "Enough of the auditor's witnesses must have cosigned this history.",
     "bad_cosignature": "A witness's cosignature must be genuine.",
+    "ambiguous": "A directory must hold a ledger or an export, not both.",
     "damaged": "The ledger's files must be readable.",
 } | dict.fromkeys(("bad_size", "bad_root", "bad_signature", "bad_checkpoint"), _HEAD)
 

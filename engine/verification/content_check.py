@@ -10,7 +10,7 @@ from stateledger.eventstore.records import Event
 from .. import caches
 from ..acts import erased_by
 from ..decision import Step
-from ..refusals import name_of
+from .owners import Owners
 from .report import Report
 
 Stored = Callable[[Reference], Iterable[bytes]]
@@ -20,10 +20,11 @@ Stored = Callable[[Reference], Iterable[bytes]]
 class ContentCheck:
     """Holds in memory only what is absent and not yet explained by an erasure."""
 
-    def __init__(self, stored: Stored, is_left_out: bool) -> None:
+    def __init__(self, stored: Stored, owners: Owners, why_unchecked: str | None) -> None:
         self._stored = stored
-        self._is_left_out = is_left_out
-        self._absent: dict[Reference, set[tuple[str, str]]] = {}
+        self._owners = owners
+        self._why_unchecked = why_unchecked
+        self._absent: dict[Reference, None] = {}
         self._altered: set[Reference] = set()
         self._pieces = 0
         self._erased = 0
@@ -36,17 +37,14 @@ class ContentCheck:
             if event.cause is None:
                 self._pieces += 1
                 self._look_up(reference)
-            if reference in self._absent:
-                self._absent[reference].add((event.machine, event.id))
+            self._owners.note(reference, event)
 
     def erasure(self, event: Event) -> None:
-        owner = event.data.get("machine", ""), event.data.get("id", "")
+        self._owners.check_erasure(event)
         for reference in erased_by(event):
             self._erased += 1
-            self.lingering += not self._is_left_out and reference not in self._absent
-            if owner not in self._absent.pop(reference, {owner}):
-                problem = f"it erases content that is not of {name_of(*owner)}"
-                raise Invalid("illegal_step", problem, event.seq, refusal="wrong_content")
+            self.lingering += not self._why_unchecked and reference not in self._absent
+            self._absent.pop(reference, None)
 
     def finish(self, report: Report, erased_since: Callable[[Reference], bool]) -> None:
         """`erased_since` knows of erasures after the snapshot, which reach into its content."""
@@ -62,8 +60,8 @@ class ContentCheck:
         if self.lingering:
             where = f"its bytes are still there ({self.lingering})"
             report.not_checked.append(f"that erased content is gone: {where}")
-        if self._is_left_out and self._pieces:
-            report.not_checked.append(f"private content: the export leaves it out ({self._pieces})")
+        if self._why_unchecked and self._pieces:
+            report.not_checked.append(f"private content: {self._why_unchecked} ({self._pieces})")
         elif self._pieces:
             erased = f", {self._erased} erased on record" if self._erased else ""
             report.checked.append(
@@ -72,10 +70,10 @@ class ContentCheck:
 
     def _look_up(self, reference: Reference) -> None:
         chunks = iter(self._stored(reference))  # In a ledger, this also checks the index.
-        if self._is_left_out:
+        if self._why_unchecked:
             return
         first = next(chunks, b"")
         if not matches(reference, chain([first], chunks)):
-            self._absent[reference] = set()
+            self._absent[reference] = None
             if first.strip(b"\0"):
                 self._altered.add(reference)

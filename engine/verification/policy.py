@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from stateledger.eventstore.errors import Invalid, Refused
 from stateledger.eventstore.keys import LOG_KEY, Verifier
 from stateledger.eventstore.notes import Checkpoint
-from stateledger.eventstore.values import show
+from stateledger.eventstore.values import bad_value, show
 
 from ..machine import Machine
 from .quorum import Quorum
@@ -22,11 +22,16 @@ class Policy:
     ) -> None:
         self.quorum = quorum
         self.trust = None if trust is None else Verifier.given(trust, LOG_KEY)
+        if not isinstance(since, str | None):
+            raise bad_value("since", f"must be a checkpoint's text, not {type(since).__name__}")
+        machines = list(rules) if isinstance(rules, Iterable) else [rules]
+        if rules is not None and not all(isinstance(each, Machine) for each in machines):
+            raise bad_value("rules", "must be a list of machines, as from Machine.load")
         try:
             self.since = None if since is None else Checkpoint.parse(since, _KEPT)
         except Invalid as error:
             raise Refused(error.code, error.message) from None
-        self.pinned = None if rules is None else {machine.digest for machine in rules}
+        self.pinned = None if rules is None else {each.digest for each in machines if each}
 
     def check_trust(self, report: Report) -> None:
         if self.trust is None:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from stateledger.eventstore.content import ContentStore, Reference, matches
 from stateledger.eventstore.environment import Environment
-from stateledger.eventstore.errors import Invalid
-from stateledger.eventstore.exports import CONTENT_LEFT_OUT, Export
+from stateledger.eventstore.errors import Invalid, Unavailable
+from stateledger.eventstore.exports import CONTENT_LEFT_OUT, EVENTS_FILE, Export
 from stateledger.eventstore.integrity import DATA_FILE, structure_fault
 from stateledger.eventstore.keyfile import KeyFile
 from stateledger.eventstore.log import EVENTS, Log
@@ -22,6 +22,9 @@ from ..decision import Step
 from ..directory import open_environment, require_ledger
 from .cache_check import CacheCheck, repeated_key
 from .content_check import ContentCheck
+from .owners import Owners
+
+_LEFT_OUT = "the export leaves it out"
 
 
 class Subject:
@@ -33,7 +36,8 @@ class Subject:
         self.checkpoint = export.checkpoint()
         self.witnessed = read_witnessed(export.path)
         self.records: Iterator[bytes] = export.records()
-        self.contents = ContentCheck(export.stored, not export.has_content)
+        why = None if export.has_content else _LEFT_OUT
+        self.contents = ContentCheck(export.stored, stack.enter_context(closing(Owners())), why)
         # On disk, so that memory does not grow with the number of events.
         self._keys = stack.enter_context(closing(sqlite3.connect("")))
         self._keys.execute("CREATE TABLE used (key BLOB PRIMARY KEY) WITHOUT ROWID")
@@ -62,10 +66,18 @@ class _LedgerSubject(Subject):
         self.checkpoint = log.checkpoint()
         self.records = log.records()
         self.caches = CacheCheck(self._tables)
-        marker = environment.path / CONTENT_LEFT_OUT
-        has_key = os.path.exists(KeyFile(environment.path).path)
-        is_left_out = not has_key and marker.is_file() and marker.read_bytes() == log.note()
-        self.contents = ContentCheck(self._stored, is_left_out)
+        self._why_unchecked = self._content_obstacle(log)
+        owners = stack.enter_context(closing(Owners()))
+        self.contents = ContentCheck(self._stored, owners, self._why_unchecked)
+
+    def _content_obstacle(self, log: Log) -> str | None:
+        for place in (self._store.path.parent, self._store.path, self._store.pack):
+            if os.path.exists(place) and not os.access(place, os.R_OK):
+                return "this user may not read it"
+        marker = self._environment.path / CONTENT_LEFT_OUT
+        if marker.is_file() and marker.read_bytes() == log.note():
+            return None if KeyFile(self._environment.path).path.exists() else _LEFT_OUT
+        return None
 
     def check_history(self, step: Step) -> None:
         self.caches.history(step)
@@ -78,7 +90,7 @@ class _LedgerSubject(Subject):
     def _stored(self, reference: Reference) -> Iterable[bytes]:
         entry = self.caches.content(reference)
         stored = self._store.stored(reference, entry)
-        if not entry.erased:
+        if not entry.erased or self._why_unchecked:
             return stored
         self.contents.lingering += matches(reference, stored)
         return ()
@@ -105,6 +117,12 @@ def records_around(path: Path, seq: int) -> dict[int, bytes]:
 def open_subject(path: Path, stack: ExitStack) -> Subject:
     if is_export(path):
         return Subject(Export(path), stack)
+    if Export.is_at(path):
+        # Else a sound ledger could vouch for the forged export that people go on to read.
+        problem = f"holds both {DATA_FILE} and {EVENTS_FILE}; a ledger or an export has only one"
+        raise Invalid("ambiguous", f"{path} {problem}")
+    if path.is_file() and (Export.is_at(path.parent) or (path.parent / DATA_FILE).exists()):
+        raise Unavailable("no_ledger", f"{path} is a file; give its directory, {path.parent}")
     require_ledger(path)
     if not Environment.is_open(path) and (fault := structure_fault(path)):
         raise Invalid("damaged", fault)

@@ -139,6 +139,11 @@ TAMPERINGS = {
     "sign a backdated step": (signed(7, at="2001-01-01T00:00:00.000000Z"), "bad_time", 7),
     "sign an agent's erasure": (signed(9, role="agent"), "illegal_step", 9),
     "sign an erasure under another name": (erase_as(machine="review", id="pr"), "illegal_step", 9),
+    "sign an erasure of what never was": (
+        erase_as(content=[{"seq": 8, "commitment": "0" * 64, "size": -1}]),
+        "illegal_step",
+        9,
+    ),
     "sign half a commit": (cut_and_sign(11), "cut_commit", 10),
     "sign a rewrite before the rotation": (signed(4, actor="eve"), "illegal_step", 5),
     "rotate to a thief's key": (usurp, "illegal_step", 5),
@@ -163,6 +168,11 @@ TAMPERINGS = {
     "forge the cosignature": (
         rewritten("witnessed/*", lambda raw: flip(raw, -20)),
         "bad_cosignature",
+        None,
+    ),
+    "put a sound ledger beside it": (
+        lambda s: shutil.copy(s.ledger.path / "data.mdb", s.path),
+        "ambiguous",
         None,
     ),
     "hide the cosignature": (lambda s: s.file("witnessed/*").unlink(), "not_witnessed", None),
