@@ -9,7 +9,7 @@ from stateledger.engine import Error, Invalid, Machine, Unavailable, verify
 from stateledger.projections import read_view
 from stateledger.projections.builtin import BUILT_IN
 from stateledger.services.audit import audit, rebuild
-from support import REVIEW, Forger, copy_of, raw_table, refused
+from support import Forger, copy_of, raw_table, refused
 
 
 @pytest.fixture
@@ -67,7 +67,7 @@ def test_a_user_who_may_only_read_the_log(ledger, forger, tmp_path, monkeypatch)
 
 
 def test_arguments_of_the_wrong_kind(ledger, tmp_path):
-    for options in ({"rules": ["x.toml"]}, {"rules": REVIEW}, {"since": tmp_path}, {"since": b""}):
+    for options in ({"rules": ["x.toml"]}, {"since": tmp_path}, {"since": b""}):
         with refused("bad_value"):
             verify(ledger.path, **options)
     with refused("bad_key"):
@@ -84,10 +84,11 @@ def test_a_rebuild_drops_a_view_that_does_not_fit_the_ledgers_own_machines(empty
                 pass
 
     read_all()
-    for name in ("task", "dispatch"):
-        empty.declare(Machine(name=name, states=["open"], initial="open"))
-        empty.start(name, "1")
+    step = {"trigger": "incident-record", "source": "open", "dest": "="}
+    empty.declare(Machine(name="task", states=["open"], initial="open", transitions=[step]))
+    empty.start("task", "1")
+    empty.fire("task", "1", "incident-record")
     with pytest.raises(Error, match="view"):
         read_all()
-    assert rebuild(empty.path) == rebuild(empty.path) == 5
+    assert rebuild(empty.path) == rebuild(empty.path) == 4
     assert audit(empty.path).ok

@@ -106,7 +106,9 @@ def test_a_writable_restore_records_itself_and_is_held(secrets, new_witness, tmp
     assert backup(secrets, source, with_key=True) == 10
     assert (source / "signing.key").stat().st_mode & 0o077 == 0
     assert cli("restore", source, path).returncode == 2
-    assert cli_json("restore", source, path, "--with-key", "--trust", genesis)["writable"]
+    assert cli_json("--ledger", path, "restore", source, "--with-key", "--trust", genesis)[
+        "writable"
+    ]
     with Ledger.open(path) as restored, Ledger.open(path, role="agent") as agent:
         assert (state(restored), restored.history("_ledger", "self")[-1].trigger) == (
             "held",

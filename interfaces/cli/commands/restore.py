@@ -14,7 +14,7 @@ from ..settings import Settings, subcommand
 
 
 @subcommand("restore", writes=True)
-@click.argument("source", metavar="SOURCE")
+@click.argument("backup", metavar="BACKUP")
 @click.argument("directory", metavar="[DIR]", required=False)
 @click.option(
     "--with-key/--without-key", default=None, help="Use the backup's key, or restore read-only."
@@ -24,7 +24,7 @@ from ..settings import Settings, subcommand
 @policy_options
 def command(
     settings: Settings,
-    source: str,
+    backup: str,
     directory: str | None,
     with_key: bool | None,
     key_file: str | None,
@@ -38,13 +38,13 @@ def command(
     """
     from stateledger.services.backup import restore
 
-    key = _chosen_key(Path(source) / KEY_FILE, with_key, key_file)
+    key = _chosen_key(Path(backup) / KEY_FILE, with_key, key_file)
     if key is not None and settings.role != "controller":
         raise Refused("forbidden", "a writable restore takes the role controller")
     path, kept = directory or str(settings.path), None if since is None else read_input(since)
     with progress_bar("Restoring") as progress:
         done = restore(
-            source,
+            backup,
             path,
             key_file=key,
             since=kept,
