@@ -1,8 +1,11 @@
 """Declare state machines, run them on a signed ledger, and verify it from genesis."""
 
+from typing import TYPE_CHECKING
+
 from stateledger.eventstore.errors import Error, Invalid, Refused, Unavailable
 from stateledger.eventstore.records import Event
 
+from .effects import NothingHappened, Uncertain
 from .instance import Instance
 from .ledger import Ledger
 from .machine import Machine
@@ -10,7 +13,11 @@ from .snapshot import Snapshot
 from .structs import Private
 from .verification import Check, Report, verify
 
+if TYPE_CHECKING:
+    from .asynchronous import AsyncLedger
+
 __all__ = [
+    "AsyncLedger",
     "Check",
     "Error",
     "Event",
@@ -18,10 +25,22 @@ __all__ = [
     "Invalid",
     "Ledger",
     "Machine",
+    "NothingHappened",
     "Private",
     "Refused",
     "Report",
     "Snapshot",
     "Unavailable",
+    "Uncertain",
     "verify",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        # Importing asyncio would slow every command's start.
+        if name != "AsyncLedger":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from .asynchronous import AsyncLedger
+
+        return AsyncLedger

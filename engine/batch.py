@@ -1,5 +1,6 @@
 """A batch: commands tried against the ledger now, and submitted together later."""
 
+from contextvars import ContextVar
 from typing import Any
 
 from stateledger.eventstore.merkle import leaf_hash
@@ -9,6 +10,9 @@ from .draft import Draft, Programs
 from .instance import Instance, detached
 from .port import Backend, Command, Request
 from .retries import FirstAnswer
+
+BATCHES: ContextVar[dict[object, "Batch"]] = ContextVar("stateledger_batches")
+"""For each ledger handle, the batch that this thread or task is in."""
 
 
 class Batch:

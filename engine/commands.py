@@ -3,7 +3,7 @@
 import getpass
 from collections.abc import Iterable, Mapping
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -25,6 +25,9 @@ from .port import Backend, Command
 from .snapshot import Snapshot
 from .structs import struct_payload
 from .system import CATALOG
+
+if TYPE_CHECKING:
+    from .ledger import Ledger
 
 Payload = Mapping[str, Any] | msgspec.Struct | None
 
@@ -108,8 +111,35 @@ def _discard(data: dict[str, Any]) -> None:
             value.discard()
 
 
+def needs_staging(data: Payload) -> bool:
+    """Whether taking in this payload may read a file, or hash much."""
+    if isinstance(data, Mapping):
+        return any(type(value) not in (str, int) and _is_raw(value) for value in data.values())
+    return isinstance(data, msgspec.Struct) and any(map(_is_raw, msgspec.structs.astuple(data)))
+
+
 def _is_raw(value: object) -> bool:
     return isinstance(value, bytes | bytearray | memoryview) or hasattr(value, "read")
+
+
+def declare(ledger: "Ledger", machine: Machine, role: str) -> bool:
+    if not isinstance(machine, Machine):
+        raise bad_value("machine", f"must be a Machine, not {type(machine).__name__}")
+    while True:
+        entry = ledger.find(CATALOG, machine.name)
+        if entry and (known := entry.context["versions"].get(str(machine.version))):
+            if known["digest"] == machine.digest:
+                return False
+            with ledger.snapshot() as snapshot:
+                raise definition_changed(machine, snapshot)
+        command = declaration(machine, entry is None, ledger.actor, role)
+        command.expected_revision = entry.revision if entry else 0
+        try:
+            ledger._run(command)
+            return True
+        except Refused as refused:
+            if refused.code != "conflict":
+                raise
 
 
 def declaration(machine: Machine, is_first: bool, actor: str, role: str) -> Command:

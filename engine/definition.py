@@ -100,7 +100,10 @@ class Definition(_Recorded):
 
 def differences(old: Definition, new: Definition) -> list[str]:
     """Each place where two definitions differ, one line for each."""
-    return list(_differences(_by_name(old), _by_name(new), []))
+    found = list(_differences(_by_name(old), _by_name(new), []))
+    if not found and old.digest != new.digest:
+        return ["the order of its transitions or guards changed"]
+    return found
 
 
 def _by_name(definition: Definition) -> dict[str, Any]:
@@ -119,6 +122,10 @@ def _by_name(definition: Definition) -> dict[str, Any]:
     return recorded | {"transitions": named}
 
 
+def _are_names(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(each, str) for each in value)
+
+
 def _differences(old: Any, new: Any, keys: list[str | int]) -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
@@ -129,5 +136,9 @@ def _differences(old: Any, new: Any, keys: list[str | int]) -> Iterator[str]:
                 yield f"{where}: added {show(new[key])}"
             else:
                 yield from _differences(old[key], new[key], [*keys, key])
+    elif _are_names(old) and _are_names(new) and set(old) != set(new):
+        where = join_path("", keys).lstrip(".")
+        yield from (f"{where}: removed {show(name)}" for name in old if name not in new)
+        yield from (f"{where}: added {show(name)}" for name in new if name not in old)
     elif json.dumps(old, sort_keys=True) != json.dumps(new, sort_keys=True):
         yield f"{join_path('', keys).lstrip('.')}: {show(old)} became {show(new)}"

@@ -2,11 +2,12 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Literal, Self
+
+from msgspec import UNSET
 
 from stateledger.eventstore.errors import Refused
 from stateledger.eventstore.keys import Signer, is_key_name
@@ -15,25 +16,26 @@ from stateledger.eventstore.telemetry import log
 from stateledger.eventstore.text import StrPath
 from stateledger.eventstore.values import bad_value, check_id
 
-from . import commands, upkeep
+from . import commands, timers, upgrades, upkeep
 from .acts import ROTATE
-from .batch import Batch
+from .batch import BATCHES, Batch
 from .clock import Clock, system_clock
 from .commands import Payload
 from .definition import CREATE
 from .draft import Programs
+from .effects import Effects, check_callable
 from .embedded import Embedded
 from .instance import Instance, detached
 from .machine import Machine
 from .port import Backend, Command, Request
 from .refusals import unknown_instance
 from .snapshot import Snapshot
-from .system import CATALOG, LEDGER, LEDGER_ID
+from .subscriptions import StateWatch, Subscription
+from .system import LEDGER, LEDGER_ID
 from .verification import Check, Progress, Report, verify
+from .waiting import Deadline
 
 CallerRole = Literal["agent", "controller"]
-
-_batches: ContextVar[dict["Ledger", Batch]] = ContextVar("stateledger_batches")
 
 
 class Ledger:
@@ -42,6 +44,8 @@ class Ledger:
     def __init__(self, backend: Backend, path: Path, role: CallerRole, actor: str) -> None:
         self._backend = backend
         self._programs: Programs = {}
+        self._effects = Effects(self)
+        self._runners: set[timers.TimerRunner] = set()
         self.path = path
         self.role = role
         self.actor = actor
@@ -84,6 +88,8 @@ class Ledger:
         return cls(backend, Path(path).resolve(), role, actor)
 
     def close(self) -> None:
+        for runner in list(self._runners):
+            runner.stop()
         self._backend.close()
 
     def __enter__(self) -> Self:
@@ -103,7 +109,7 @@ class Ledger:
 
     def declare(self, machine: Machine) -> bool:
         """Record a machine. Returns False, and writes nothing, if it is already recorded."""
-        return self._declare(machine, self.role)
+        return commands.declare(self, machine, self.role)
 
     def start(
         self,
@@ -149,17 +155,82 @@ class Ledger:
         """
         outer = self._batch()
         batch = outer or Batch(self._backend, self._programs)
-        mark, token = batch.mark(), _batches.set(_batches.get({}) | {self: batch})
+        mark, token = batch.mark(), BATCHES.set(BATCHES.get({}) | {self: batch})
         try:
             yield
         except BaseException:
             commands.discard_staged(batch.roll_back(mark))
             raise
         finally:
-            _batches.reset(token)
+            BATCHES.reset(token)
             batch.is_open = outer is not None
         if outer is None and batch.commands:
             self._submit(batch.request())
+
+    def once(
+        self,
+        key: str,
+        action: Callable[..., Any],
+        *args: Any,
+        reconcile: Callable[..., Any] | None = None,
+        timeout_s: float | None = 60,
+    ) -> Any:
+        """Call `action(*args)` at most once for this key, ever, and give its recorded result.
+
+        Raises `Uncertain` if an attempt has no outcome and `reconcile(*args)` can't find one.
+        `timeout_s` bounds the wait for another caller's attempt, never the action.
+        """
+        check_callable(action, "action")
+        if reconcile is not None:
+            check_callable(reconcile, "reconcile")
+        return self._effects.once(key, action, args, reconcile, Deadline(timeout_s))
+
+    def resolve(
+        self,
+        key: str,
+        *,
+        happened: bool,
+        evidence: str,
+        result: Any = UNSET,
+        host_is_gone: bool = False,
+    ) -> Instance:
+        """Settle an uncertain effect. `happened=False`, the controller's, allows a new attempt."""
+        return self._effects.resolve(key, happened, result, evidence, host_is_gone)
+
+    def tick(self) -> list[Instance]:
+        """Fire the timers that are due. Returns the instance after each that this call fired."""
+        return timers.tick(self)
+
+    def run_timers(self) -> timers.TimerRunner:
+        """Fire timers on a thread, until the runner is stopped or this handle is closed."""
+        return timers.TimerRunner(self)
+
+    def migrate(
+        self, machine: str, id: str | None = None, *, version: int | None = None
+    ) -> upgrades.Migrated:
+        """Move one instance, or all that are not finished, to `version` or else the highest."""
+        return upgrades.migrate(self, machine, id, version)
+
+    def subscribe(
+        self,
+        *,
+        after: int = -1,
+        machine: str | None = None,
+        consumer: str | None = None,
+        timeout_s: float | None = None,
+    ) -> Subscription:
+        """Each event past `after`, then each new one, until none has come for `timeout_s`.
+
+        A named consumer goes on from where it was; `after` is where it first begins.
+        """
+        return Subscription(self, after, machine, consumer, timeout_s)
+
+    def wait(
+        self, machine: str, id: str, states: str | Iterable[str], *, timeout_s: float | None = None
+    ) -> Instance:
+        """The instance, as soon as it is in one of `states`. Raises `TimeoutError`."""
+        deadline = Deadline(timeout_s)
+        return StateWatch(self, machine, id, states).wait(deadline)
 
     def get(self, machine: str, id: str, *, at: int | None = None) -> Instance:
         """The instance now, or as it was just after record `at`."""
@@ -250,25 +321,6 @@ class Ledger:
                 if refused.code != "conflict":
                     raise
 
-    def _declare(self, machine: Machine, role: str) -> bool:
-        if not isinstance(machine, Machine):
-            raise bad_value("machine", f"must be a Machine, not {type(machine).__name__}")
-        while True:
-            entry = self.find(CATALOG, machine.name)
-            if entry and (known := entry.context["versions"].get(str(machine.version))):
-                if known["digest"] == machine.digest:
-                    return False
-                with self.snapshot() as snapshot:
-                    raise commands.definition_changed(machine, snapshot)
-            command = commands.declaration(machine, entry is None, self.actor, role)
-            command.expected_revision = entry.revision if entry else 0
-            try:
-                self._run(command)
-                return True
-            except Refused as refused:
-                if refused.code != "conflict":
-                    raise
-
     def _command(
         self,
         op: Any,
@@ -307,7 +359,7 @@ class Ledger:
             return batch.run(command)
         except BaseException as error:
             commands.discard_staged([command])
-            _log_refusal(error)
+            log_refusal(error)
             raise
 
     def _submit(self, request: Request) -> list[Instance]:
@@ -316,13 +368,13 @@ class Ledger:
         finally:
             commands.discard_staged(request.commands)
         if isinstance(outcome, Refused):
-            _log_refusal(outcome)
+            log_refusal(outcome)
             raise outcome
         return outcome
 
     def _batch(self) -> Batch | None:
         # A task that was started inside a batch inherits it, and may outlive it.
-        batch = _batches.get(_NO_BATCHES).get(self)
+        batch = BATCHES.get(_NO_BATCHES).get(self)
         return batch if batch is not None and batch.is_open else None
 
     def _refuse_in_batch(self, what: str) -> None:
@@ -332,7 +384,7 @@ class Ledger:
             )
 
 
-_NO_BATCHES: dict[Ledger, Batch] = {}
+_NO_BATCHES: dict[object, Batch] = {}
 
 
 def _actor(given: str | None) -> str:
@@ -341,7 +393,7 @@ def _actor(given: str | None) -> str:
     return actor
 
 
-def _log_refusal(error: BaseException) -> None:
+def log_refusal(error: BaseException) -> None:
     if isinstance(error, Refused):
         named = {key: error.details.get(key) for key in ("machine", "id", "trigger", "guard")}
         log(logging.INFO, "refused", code=error.code, **{k: v for k, v in named.items() if v})

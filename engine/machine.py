@@ -1,7 +1,7 @@
 """`Machine`: a declaration that has been checked."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stateledger.eventstore.errors import Refused
@@ -22,6 +22,8 @@ class Machine:
     """
 
     _is_system = False
+    not_carried: Sequence[str] = ()
+    """After `from_transitions`: each callback, and all else, that a declaration can't hold."""
 
     def __init__(self, declaration: Mapping[str, Any] | None = None, /, **fields: Any) -> None:
         fields = {**(declaration or {}), **fields}
@@ -45,6 +47,21 @@ class Machine:
         except Refused as refusal:
             message = f"{source}: {refusal.message}"
             raise Refused("bad_declaration", message, **refusal.details, file=source) from None
+
+    @classmethod
+    def from_transitions(
+        cls, machine: Any, *, name: str | None = None, version: int = 1
+    ) -> "Machine":
+        """Take over a `transitions.Machine` or `HierarchicalMachine`. Read `not_carried` after.
+
+        A condition becomes a boolean field of the payload, which the caller must work out.
+        """
+        from .takeover import Takeover
+
+        takeover = Takeover(machine)
+        taken = cls(takeover.declaration(), name=name or takeover.name, version=version)
+        taken.not_carried = takeover.not_carried
+        return taken
 
     @classmethod
     def _of(cls, definition: Definition, program: Program) -> "Machine":

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Iterator
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -31,6 +31,13 @@ from .program import Program
 from .refusals import unknown_instance
 from .retries import FirstAnswer
 from .system import CATALOG, DECLARATIONS
+
+
+class Timer(NamedTuple):
+    due_us: int
+    machine: str
+    trigger: str
+    id: str
 
 
 class Snapshot:
@@ -136,6 +143,15 @@ class Snapshot:
         if not matches(reference, self._contents.stored(reference, entry)):
             raise damaged(f"the {field} of record {seq} is missing or altered")
         return self._contents.body(reference, entry)
+
+    def _timers(self, after: Timer | None = None) -> Iterator[Timer]:
+        """Those that are running, soonest first."""
+        start = caches.timer_key(*after) + b"\0" if after else b""
+        for key, _ in self._tables.scan(caches.TIMERS, start=start):
+            names = key[8:].decode(errors="replace").split("\0", 2)
+            if len(names) != 3:
+                raise damaged(f"the {caches.TIMERS} index holds a malformed row")
+            yield Timer(key_seq(key[:8]), *names)
 
     def _first_answer(self, key: str) -> FirstAnswer | None:
         found = self._tables.get(caches.IDEMPOTENCY, key.encode())

@@ -1,0 +1,140 @@
+"""What one host keeps beside a ledger and can't derive from the log: its name and its locks."""
+
+import os
+import sys
+import time
+from contextlib import suppress
+from hashlib import sha256
+from io import FileIO
+from pathlib import Path
+
+from stateledger.eventstore.files import cannot_write, sync_directory, write_atomically
+from stateledger.eventstore.values import printable
+
+LOCAL = "local"
+
+
+def local_file(ledger_path: Path, kind: str, name: str) -> Path:
+    """Named by a hash: a user's name may hold anything, and some file systems fold case."""
+    return ledger_path / f"{LOCAL}/{kind}/{sha256(name.encode()).hexdigest()}"
+
+
+class Lock:
+    """An OS lock on a file. It excludes threads and processes alike, and ends with its holder."""
+
+    def __init__(self, path: Path, *, keep_file: bool = False) -> None:
+        self.file: FileIO | None = None
+        self._path = path
+        self._keep_file = keep_file
+
+    def acquire(self, timeout_s: float = 0) -> bool:
+        deadline = time.monotonic() + timeout_s
+        try:
+            while not self._try():
+                if time.monotonic() >= deadline:
+                    return False
+                time.sleep(0.005)
+        except OSError as error:
+            raise cannot_write(self._path.parent, error) from None
+        return True
+
+    def release(self) -> None:
+        file, self.file = self.file, None
+        if file is None:
+            return
+        with file:
+            if sys.platform != "win32":
+                self._remove()
+            _unlock(file)
+        if sys.platform == "win32":
+            self._remove()  # Fails, as it should, while anyone has the file open.
+
+    def is_held(self) -> bool:
+        """By anyone. It writes nothing, so a reader may ask."""
+        with suppress(FileNotFoundError), FileIO(self._path) as file:
+            if not _lock(file):
+                return True
+            _unlock(file)
+        return False
+
+    def _try(self) -> bool:
+        while self.file is None:
+            try:
+                file = FileIO(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666), "r+")
+            except FileNotFoundError:
+                self._path.parent.parent.mkdir(exist_ok=True)
+                self._path.parent.mkdir(exist_ok=True)
+                continue
+            try:
+                if not _lock(file):
+                    return False
+                # The last holder may have removed the file between our opening and locking it.
+                with suppress(FileNotFoundError):
+                    if os.path.samestat(os.fstat(file.fileno()), os.stat(self._path)):
+                        self.file = file
+            finally:
+                if self.file is None:
+                    file.close()
+        return True
+
+    def _remove(self) -> None:
+        if not self._keep_file:
+            with suppress(OSError):
+                os.unlink(self._path)
+
+
+if sys.platform == "win32":
+    import msvcrt
+
+    def _lock(file: FileIO) -> bool:
+        try:
+            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+        except PermissionError:
+            return False
+        return True
+
+    def _unlock(file: FileIO) -> None:
+        file.seek(0)
+        msvcrt.locking(file.fileno(), msvcrt.LK_UNLCK, 1)
+
+else:
+    import fcntl
+
+    def _lock(file: FileIO) -> bool:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    def _unlock(file: FileIO) -> None:
+        # Closing is not enough: a forked child may share the open file.
+        fcntl.flock(file, fcntl.LOCK_UN)
+
+
+def known_host(ledger_path: Path) -> str | None:
+    try:
+        return (ledger_path / LOCAL / "host").read_text("utf-8", "replace").strip() or None
+    except FileNotFoundError:
+        return None
+
+
+def this_host(ledger_path: Path) -> str:
+    """Names the directory, as all who share it share its locks.
+
+    The machine's name alone would not do: a container gets a new one at each start.
+    """
+    import platform
+
+    lock = Lock(local_file(ledger_path, "locks", ""))
+    try:
+        while (host := known_host(ledger_path)) is None:
+            if lock.acquire(1) and known_host(ledger_path) is None:
+                name = f"{printable(platform.node())}-{os.urandom(4).hex()}\n"
+                write_atomically(ledger_path / LOCAL / "host", name.encode())
+                sync_directory(ledger_path)
+    except OSError as error:
+        raise cannot_write(ledger_path / LOCAL, error) from None
+    finally:
+        lock.release()
+    return host

@@ -1,0 +1,43 @@
+"""Waiting for what another thread or process will do."""
+
+import math
+import time
+
+from stateledger.eventstore.errors import Refused
+from stateledger.eventstore.values import bad_value, show
+
+# Half of this is the median delay, and a look costs microseconds.
+POLL_S = 0.02
+
+
+class TimedOut(Refused, TimeoutError):
+    """Caught as either."""
+
+
+class Deadline:
+    def __init__(self, timeout_s: float | None) -> None:
+        """None never ends."""
+        if timeout_s is not None and not (type(timeout_s) in (int, float) and timeout_s >= 0):
+            problem = f"must be a number of seconds, zero or more, not {show(timeout_s)}"
+            raise bad_value("timeout_s", problem)
+        self.timeout_s = math.inf if timeout_s is None else timeout_s
+        self.restart()
+
+    def restart(self) -> None:
+        self._end_s = time.monotonic() + self.timeout_s
+
+    def expire(self) -> None:
+        self._end_s = -math.inf
+
+    @property
+    def left_s(self) -> float:
+        return max(self._end_s - time.monotonic(), 0)
+
+    def pause(self) -> bool:
+        """Sleep until the next look. False if the time is up."""
+        if left_s := self.left_s:
+            time.sleep(min(left_s, POLL_S))
+        return bool(left_s)
+
+    def missed(self, what: str, **details: object) -> TimedOut:
+        return TimedOut("timeout", f"waited {self.timeout_s:g} s, and {what}", **details)

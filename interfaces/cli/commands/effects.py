@@ -1,0 +1,57 @@
+import click
+from msgspec import UNSET
+
+from stateledger.eventstore.text import parse_json
+from stateledger.eventstore.values import show
+
+from ..inputs import read_input
+from ..output import table, to_the_second
+from ..settings import Settings, common_options, subcommand
+
+
+@click.group("effects", invoke_without_command=True, params=common_options(writes=False))
+@click.pass_context
+def command(context: click.Context) -> None:
+    """List the outside actions that have no outcome, or resolve one."""
+    if context.invoked_subcommand is not None:
+        return
+    settings: Settings = context.obj
+    settings.start_logging()
+    with settings.open(readonly=True) as ledger:
+        effects = list(ledger._effects.unsettled())
+    rows = ((e.key, e.status, e.action, e.attempt, to_the_second(e.since), e.host) for e in effects)
+    text = table(("KEY", "STATUS", "ACTION", "ATTEMPT", "SINCE", "HOST"), rows)
+    settings.print({"effects": effects}, text if effects else "No unsettled effects.")
+
+
+@subcommand("resolve", writes=True, group=command)
+@click.argument("key")
+@click.option("--happened/--not-happened", default=None, help="What you found.  [required]")
+@click.option("--evidence", required=True, metavar="TEXT", help="How you know. It is public.")
+@click.option("--result", metavar="FILE", help="What `once` shall return: a JSON file, or -.")
+@click.option("--host-is-gone", is_flag=True, help="The other host that holds the claim is dead.")
+def resolve(
+    settings: Settings,
+    key: str,
+    happened: bool | None,
+    evidence: str,
+    result: str | None,
+    host_is_gone: bool,
+) -> None:
+    """Say whether an uncertain action happened. Only --not-happened allows another attempt.
+
+    \b
+    stateledger effects resolve mail-7 --happened --evidence "in the outbox as 4471"
+    """
+    if happened is None:
+        raise click.UsageError("give --happened or --not-happened")
+    if result is not None and not happened:
+        raise click.UsageError("--result goes with --happened")
+    source = "standard input" if result == "-" else result
+    value = UNSET if result is None else parse_json(read_input(result), str(source))
+    with settings.open() as ledger:
+        effect = ledger.resolve(
+            key, happened=happened, evidence=evidence, result=value, host_is_gone=host_is_gone
+        )
+    next_attempt = f"did not happen; the next call makes attempt {effect.context['attempt'] + 1}"
+    settings.print(effect, f"effect {show(key)} {'happened' if happened else next_attempt}")

@@ -1,0 +1,22 @@
+import click
+
+from ..output import table
+from ..settings import Settings, subcommand
+
+
+@subcommand("migrate", writes=True)
+@click.argument("machine")
+@click.argument("id", required=False)
+@click.option("--version", type=int, help="The version to move to.  [default: the highest]")
+def command(settings: Settings, machine: str, id: str | None, version: int | None) -> None:
+    """Move an instance, or all that are not finished, by a later version's migration.
+
+    `stateledger diff` says beforehand which can't go. Those stay under their own version.
+    """
+    with settings.open() as ledger:
+        report = ledger.migrate(machine, id, version=version)
+    counts = (
+        f"{len(report.moved)} moved to version {report.version}, {len(report.stranded)} stranded"
+    )
+    rows = ((each.id, each.state, each.reason) for each in report.stranded)
+    settings.print(report, f"{counts}\n{table(None, rows, '  ')}".rstrip())

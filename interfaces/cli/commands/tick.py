@@ -1,0 +1,31 @@
+import sys
+import threading
+
+import click
+
+from stateledger.engine import Instance, timers
+from stateledger.engine.refusals import name_of
+from stateledger.eventstore.values import printable
+
+from ..settings import Settings, subcommand
+
+
+@subcommand("tick", writes=True)
+@click.option("--watch", is_flag=True, help="Go on until interrupted, with a line for each timer.")
+def command(settings: Settings, watch: bool) -> None:
+    """Fire the timers that are due. Any number of workers may do so at once."""
+
+    def report(instance: Instance) -> None:
+        settings.print(instance, _line(instance))
+        sys.stdout.flush()
+
+    with settings.open() as ledger:
+        if watch:
+            timers.watch(ledger, threading.Event(), report)
+        fired = ledger.tick()
+    settings.print({"fired": fired}, "\n".join(map(_line, fired)) or "No timer fired.")
+
+
+def _line(instance: Instance) -> str:
+    name, state = name_of(instance.machine, instance.id), printable(instance.state)
+    return f"{name}: {state} (revision {instance.revision})"

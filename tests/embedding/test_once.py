@@ -1,0 +1,283 @@
+import json
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import pytest
+
+from stateledger.engine import Error, Ledger, Machine, NothingHappened, Uncertain
+from support import cli, cli_json, copy_of, python, refused, size
+
+SENDER = """
+import os, signal, sys
+from stateledger.engine import Ledger, Uncertain
+path, outbox, moment = sys.argv[1:]
+def reach(point):
+    if point == moment:
+        os.kill(os.getpid(), signal.SIGKILL)
+def send(text):
+    reach("after the claim")
+    with open(outbox, "a") as file:
+        print(text, file=file)
+    reach("after the action")
+    if moment == "slow":
+        print("sending", flush=True)
+        sys.stdin.readline()
+    return {"receipt": 7}
+with Ledger.open(path) as ledger:
+    reach("before the claim")
+    try:
+        print(ledger.once("mail", send, "hello")["receipt"])
+    except Uncertain:
+        print("uncertain")
+    reach("after the record")
+"""
+
+
+def never(*args):
+    pytest.fail("the action was called")
+
+
+def fail(*args):
+    raise ConnectionError("a secret address")
+
+
+def make_uncertain(ledger, key="mail", *args):
+    with pytest.raises(Uncertain) as caught:
+        ledger.once(key, fail, *args)
+    return caught.value
+
+
+def triggers(ledger, key="mail"):
+    return [event.trigger for event in ledger.history("effect", key)]
+
+
+def lines(path):
+    return path.read_text().splitlines() if path.exists() else []
+
+
+@pytest.mark.parametrize(
+    ("moment", "answer", "sent"),
+    [
+        ("before the claim", "7", 1),
+        ("after the claim", "uncertain", 0),
+        ("after the action", "uncertain", 1),
+        ("after the record", "7", 1),
+    ],
+)
+def test_a_killed_process_never_sends_twice(empty, tmp_path, moment, answer, sent):
+    outbox = tmp_path / "outbox"
+    killed = python(SENDER, empty.path, outbox, moment)
+    killed.communicate()
+    assert killed.returncode == -9
+    for _ in range(2):
+        assert python(SENDER, empty.path, outbox, "").communicate()[0].strip() == answer
+    assert len(lines(outbox)) == sent
+    assert empty.verify().ok
+
+
+def test_racing_processes_and_threads_share_one_call(empty, tmp_path):
+    outbox = tmp_path / "outbox"
+    racers = [python(SENDER, empty.path, outbox, "") for _ in range(4)]
+    assert [racer.communicate()[0] for racer in racers] == ["7\n"] * 4
+    assert lines(outbox) == ["hello"]
+    calls = []
+    with ThreadPoolExecutor(8) as pool:
+        keys = [n // 8 for n in range(80)]
+        list(pool.map(lambda n: empty.once(f"key-{n}", calls.append, n), keys))
+    assert sorted(calls) == list(range(10))
+    assert list((empty.path / "local" / "locks").iterdir()) == []
+
+
+def test_a_slow_action_is_waited_for_and_its_late_result_recorded(empty, tmp_path):
+    slow = python(SENDER, empty.path, tmp_path / "outbox", "slow", stdin=subprocess.PIPE)
+    assert slow.stdout.readline() == "sending\n"
+    with refused("timeout", "still running") as caught:
+        empty.once("mail", never, "hello", timeout_s=0.05, reconcile=never)
+    assert isinstance(caught.value, TimeoutError)
+    with refused("running"):
+        empty.resolve("mail", happened=False, evidence="it took too long")
+    assert cli_json("--ledger", empty.path, "effects")["effects"][0]["status"] == "running"
+    with ThreadPoolExecutor() as pool:
+        waiter = pool.submit(empty.once, "mail", never, "hello")
+        assert slow.communicate("\n")[0] == "7\n"
+        assert waiter.result() == {"receipt": 7}
+    assert triggers(empty) == ["create", "record"]
+
+
+def test_a_result_that_comes_after_a_confirmation_is_recorded_but_the_first_stands(empty):
+    def act():
+        empty.resolve("mail", happened=True, result="first", evidence="seen")
+        return "late"
+
+    assert empty.once("mail", act) == empty.once("mail", never) == "first"
+    assert empty.content(empty.get("effect", "mail").seq, "result") == b'"late"'
+
+
+def test_three_rounds_with_restarts_cause_three_actions_and_replay_none(empty, tmp_path):
+    calls = []
+    for rounds in (1, 2, 3, 3):
+        with Ledger.open(empty.path) as restarted:
+            for number in range(rounds):
+                restarted.once(f"round-{number}", calls.append, number)
+    assert empty.verify().ok
+    with Ledger.open(copy_of(empty, tmp_path / "copy"), readonly=True) as copy:
+        assert copy.once("round-2", never, 2) is None
+    assert calls == [0, 1, 2]
+
+
+def test_the_result_is_as_it_reads_back_and_private(empty):
+    first = empty.once("mail", lambda text: ("secret-result", 1.0), "secret-argument")
+    assert first == empty.once("mail", never, "secret-argument") == ["secret-result", 1.0]
+    make_uncertain(empty, "other")
+    assert b"secret" not in (empty.path / "data.mdb").read_bytes()
+
+
+@pytest.mark.parametrize("other", [(), (True,), (1.0,), ("1",), (1, None)])
+def test_other_arguments_are_a_conflict(empty, other):
+    empty.once("mail", str, 1)
+    before = size(empty)
+    with refused("conflict"):
+        empty.once("mail", never, *other)
+    assert size(empty) == before
+
+
+def test_paths_bytes_and_reordered_maps_are_the_same_arguments(empty, tmp_path):
+    empty.once("mail", lambda *args: 5, tmp_path, b"\xff", {"a": 1, "b": 2})
+    assert empty.once("mail", never, tmp_path, b"\xff", {"b": 2, "a": 1}) == 5
+
+
+def test_an_exception_leaves_it_uncertain_until_the_controller_denies(empty):
+    error = make_uncertain(empty)
+    assert (error.code, type(error.__cause__)) == ("uncertain", ConnectionError)
+    with pytest.raises(Uncertain, match="ConnectionError"):
+        empty.once("mail", never)
+    with Ledger.open(empty.path, role="agent") as agent:
+        with refused("forbidden"):
+            agent.resolve("mail", happened=False, evidence="trust me")
+        empty.resolve("mail", happened=False, evidence="not in the outbox")
+        assert agent.once("mail", lambda: "sent") == "sent"
+    assert empty.get("effect", "mail").context["attempt"] == 2
+    with refused("no_transition"):
+        empty.resolve("mail", happened=False, evidence="second thoughts")
+    assert empty.verify().ok
+
+
+def test_an_interrupt_passes_through_and_leaves_it_uncertain(empty):
+    def interrupted():
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        empty.once("mail", interrupted)
+    assert triggers(empty) == ["create", "doubt"]
+
+
+def test_proof_that_nothing_happened_counts_for_the_controller_and_for_one_action(empty):
+    def turned_away():
+        raise NothingHappened("connection refused")
+
+    with pytest.raises(NothingHappened):
+        empty.once("mail", turned_away)
+    assert empty.once("mail", lambda: 2) == 2
+    with pytest.raises(Uncertain):
+        empty.once("outer", lambda: empty.once("inner", turned_away))
+    with Ledger.open(empty.path, role="agent") as agent, pytest.raises(Uncertain):
+        agent.once("agent's", turned_away)
+
+
+@pytest.mark.parametrize(
+    ("finding", "answer"),
+    [({"happened": True, "result": 4, "evidence": "seen"}, 4), (True, None), (False, "again")],
+)
+def test_reconcile_settles_on_the_spot(empty, finding, answer):
+    make_uncertain(empty, "mail", "x")
+    assert empty.once("mail", lambda x: "again", "x", reconcile={"x": finding}.get) == answer
+
+
+@pytest.mark.parametrize("reconcile", [lambda: None, lambda: "yes", lambda: {"happened": 0}, fail])
+def test_reconcile_that_finds_nothing_settles_nothing(empty, reconcile):
+    make_uncertain(empty)
+    with pytest.raises(Uncertain):
+        empty.once("mail", never, reconcile=reconcile)
+    assert triggers(empty) == ["create", "doubt"]
+
+
+def test_reconcile_after_a_failure_does_not_loop(empty):
+    with pytest.raises(ConnectionError):
+        empty.once("mail", fail, reconcile=lambda: False)
+    assert triggers(empty) == ["create", "doubt", "deny"]
+    assert empty.once("mail", fail, reconcile=lambda: {"happened": True, "result": 1}) == 1
+
+
+@pytest.mark.parametrize(
+    ("result", "why"),
+    [(object(), "type object"), ([float("nan")], "NaN"), (2**70, "64 bits"), ("\ud800", "surrogate")],
+)
+def test_a_result_that_cannot_be_stored_causes_no_second_call(empty, result, why):
+    for action in (lambda: result, never):
+        with pytest.raises(Error, match=why) as caught:
+            empty.once("mail", action)
+        assert caught.value.code == "result_missing"
+    assert empty.get("effect", "mail").state == "happened"
+    empty.resolve("mail", happened=True, result="mended", evidence="from the server's log")
+    assert empty.once("mail", never) == "mended"
+
+
+def test_an_erased_effect_is_not_called_again(empty):
+    empty.once("mail", str, 1)
+    empty.erase("effect", "mail", reason="asked")
+    with refused("erased"):
+        empty.once("mail", never, 1)
+
+
+def test_another_hosts_claim_is_never_taken_for_crashed(empty):
+    empty.once("first", int)
+    empty.start("effect", "mail", {"action": "send", "host": "far", "arguments": "[]"})
+    with refused("timeout", '"far"'):
+        empty.once("mail", never, reconcile=never, timeout_s=0)
+    with refused("running", '"far"'):
+        empty.resolve("mail", happened=False, evidence="no sign")
+    empty.resolve("mail", happened=False, evidence="it burned down", host_is_gone=True)
+    assert empty.once("mail", lambda: 1) == 1
+
+
+def test_bad_input_writes_no_claim(empty):
+    async def coroutine():
+        pass
+
+    for code, call in [
+        ("limit", partial(empty.once, "", never)),
+        ("bad_value", partial(empty.once, 7, never)),
+        ("bad_value", partial(empty.once, "k", "not callable")),
+        ("bad_value", partial(empty.once, "k", coroutine)),
+        ("bad_value", partial(empty.once, "k", never, threading.Lock())),
+        ("bad_value", partial(empty.once, "k", never, timeout_s=float("nan"))),
+        ("bad_value", partial(empty.resolve, "k", happened="no", evidence="e")),
+        ("unknown_instance", partial(empty.resolve, "k", happened=True, evidence="e")),
+    ]:
+        with refused(code):
+            call()
+    with empty.batch(), refused("in_batch"):
+        empty.once("k", never)
+    assert size(empty) == 1
+    empty.declare(Machine(name="effect", states=["mine"], initial="mine"))
+    with refused("name_taken"):
+        empty.once("k", never)
+
+
+def test_the_command_lists_and_resolves(empty):
+    effects = ("--ledger", empty.path, "effects")
+    assert cli(*effects).stdout == "No unsettled effects.\n"
+    make_uncertain(empty, "a\x1b[2J")
+    make_uncertain(empty, "b")
+    assert "a\\u001b[2J  uncertain  fail" in cli(*effects).stdout
+    assert cli(*effects, "resolve", "b", "--evidence", "e").returncode == 2
+    blank = cli_json(*effects, "resolve", "b", "--happened", "--evidence", " ", status=1)
+    assert blank["code"] == "bad_payload"
+    happened = ("--happened", "--evidence", "seen", "--result", "-")
+    cli_json(*effects, "resolve", "b", *happened, input=json.dumps({"id": 4}).encode("utf-16"))
+    assert empty.once("b", never) == {"id": 4}
+    denied = cli(*effects, "resolve", "a\x1b[2J", "--not-happened", "--evidence", "no trace")
+    assert "attempt 2" in denied.stdout
+    assert cli_json(*effects) == {"effects": []}

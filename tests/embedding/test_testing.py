@@ -1,0 +1,57 @@
+from datetime import timedelta
+
+import pytest
+from hypothesis import HealthCheck, Phase, find, given, settings
+
+from stateledger.engine import Machine
+from stateledger.engine.testing import FakeClock, temporary_ledger, walks
+from stateledger.machines import shipped
+from support import REVIEW, ROOT, refused
+
+SEEDED = settings(
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+    phases=[Phase.generate],
+)
+DEPLOY = Machine.load(ROOT / "examples" / "deploy.toml")
+TASKS = tuple(map(shipped, ("task", "dispatch", "observation")))
+
+
+def test_a_temporary_ledger_keeps_the_fake_time_and_goes_away():
+    clock = FakeClock()
+    for by in ("1h", 1.5, timedelta(days=1)):
+        clock.advance(by)
+    with temporary_ledger(REVIEW, clock=clock) as ledger:
+        instance = ledger.start("review", "r", {"author": "ann"})
+    assert instance.entered_at == ("2030-01-02T01:00:01.500000Z",)
+    assert not ledger.path.exists()
+
+
+@pytest.mark.parametrize("machines", [(REVIEW,), (DEPLOY,), (shipped("effect"),), TASKS])
+def test_a_walk_plays_the_same_on_a_real_ledger(machines):
+    @settings(SEEDED, max_examples=8)
+    @given(walks(*machines, max_steps=12))
+    def check(walk):
+        with walk.played() as ledger:
+            last = walk.steps[-1].instance
+            assert ledger.get(last.machine, last.id) == last
+            assert ledger.verify().ok
+
+    check()
+
+
+@pytest.mark.parametrize(
+    ("machines", "state"), [((REVIEW,), "merged"), ((DEPLOY,), "expired"), (TASKS, "dispatching")]
+)
+def test_walks_get_past_guards_timers_and_follow_ups(machines, state):
+    def reaches(walk):
+        return any(step.instance.state == state for step in walk.steps)
+
+    assert reaches(find(walks(*machines), reaches, settings=settings(SEEDED, max_examples=300)))
+
+
+def test_a_machine_that_cannot_start_alone_says_so():
+    with refused("wrong_cause", "task"):
+        find(walks(shipped("dispatch")), bool, settings=SEEDED)
