@@ -47,7 +47,7 @@ def _off_loop(
 
 def _opener(make: Callable[P, Ledger]) -> "staticmethod[P, _Opening]":
     @wraps(make)
-    def begin(*args: P.args, **kwargs: P.kwargs) -> _Opening:
+    def begin(*args: P.args, **kwargs: P.kwargs) -> "_Opening":
         return _Opening(partial(make, *args, **kwargs))
 
     return staticmethod(begin)

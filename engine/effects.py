@@ -159,6 +159,10 @@ class Effects:
                 return self._fire(key, "retry", data, denied.revision)
             return self._fire(key, CREATE, data | {"arguments": Content.of(arguments, "args")})
         except Refused as refused:
+            if refused.details.get("guard") == "live":
+                problem = f"effect {show(key)} was not attempted: this ledger is a held copy"
+                advice = "check what the original has done since, then run `stateledger resume`"
+                raise Refused("held", f"{problem}; {advice}", key=key) from None
             if refused.code not in ("conflict", "already_exists"):
                 raise
             return None

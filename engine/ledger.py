@@ -287,13 +287,16 @@ class Ledger:
         trust: str | None = None,
         since: str | None = None,
         rules: Iterable[Machine] | None = None,
+        witnesses: Iterable[str] = (),
+        quorum: int | None = None,
         checks: Sequence[Check] = (),
         progress: Progress | None = None,
     ) -> Report:
         """Replay the ledger from genesis. See `stateledger.engine.verify`."""
         return verify(
-            self.path, trust=trust, since=since, rules=rules, checks=checks, progress=progress
-        )
+            self.path, trust=trust, since=since, rules=rules, witnesses=witnesses, quorum=quorum,
+            checks=checks, progress=progress,
+        )  # fmt: skip
 
     def export(self, path: StrPath, *, content: bool = False) -> int:
         """Write the log as plain files, with private content only on request. Returns its size."""

@@ -9,7 +9,7 @@ import logging
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, takewhile
 from typing import TYPE_CHECKING, Self
 
 import msgspec
@@ -63,7 +63,8 @@ def _one_pass(
     while True:
         with ledger.snapshot() as snapshot:
             page = islice(snapshot._timers(after=last), _TIMERS_A_COMMIT)
-            due = {t: snapshot.get(t.machine, t.id).revision for t in page if t.due_us <= now_us}
+            page_due = takewhile(lambda timer: timer.due_us <= now_us, page)
+            due = {timer: snapshot.get(timer.machine, timer.id).revision for timer in page_due}
         if not due:
             return still_parked, is_finished
         last = next(reversed(due))

@@ -155,7 +155,8 @@ def _value(draw: st.DrawFn, kind: Type, known: list[Any]) -> Any:
         with suppress(Mismatch):
             check(value)
             fitting.append(value)
-    if fitting and draw(st.booleans()):
+    is_reused = bool(fitting) and draw(st.booleans())
+    if is_reused:
         return deepcopy(draw(st.sampled_from(fitting)))
     if kind.enum is not None:
         return draw(st.sampled_from(kind.enum))

@@ -1,9 +1,9 @@
 """A LangGraph agent whose tool sends once, though LangGraph reruns a node that was cut short.
 
-    pip install langgraph langgraph-checkpoint-sqlite
-    stateledger init
-    python examples/langgraph_tool.py --crash    # dies just after the send
-    python examples/langgraph_tool.py            # resumes, and does not send again
+pip install langgraph langgraph-checkpoint-sqlite
+stateledger init
+python examples/langgraph_tool.py --crash    # dies just after the send
+python examples/langgraph_tool.py            # resumes, and does not send again
 """
 
 import os
@@ -67,5 +67,7 @@ with ledger, SqliteSaver.from_conn_string("checkpoints.sqlite") as checkpoints:
     graph = builder.compile(checkpointer=checkpoints)
     thread = {"configurable": {"thread_id": "order-7"}}
     begin = {"messages": [("user", "Tell the customer about their order.")]}
-    state = graph.invoke(None if graph.get_state(thread).values else begin, thread, durability="sync")
+    state = graph.invoke(
+        None if graph.get_state(thread).values else begin, thread, durability="sync"
+    )
     print(state["messages"][-1].content)

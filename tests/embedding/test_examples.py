@@ -81,5 +81,7 @@ with Ledger.create(sys.argv[1]) as ledger:
     assert list(ledger.subscribe(timeout_s=0)) and ledger.verify().ok
     assert host() == before
 """
-    guest = python(script, tmp_path / "new", ROOT / "examples/deploy.toml", stderr=subprocess.STDOUT)
+    guest = python(
+        script, tmp_path / "new", ROOT / "examples/deploy.toml", stderr=subprocess.STDOUT
+    )
     assert (guest.communicate()[0], guest.returncode) == ("", 0)

@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 
 from stateledger.engine import Error, Ledger, Machine, NothingHappened, Uncertain
+from stateledger.services.backup import backup, resume
 from support import cli, cli_json, copy_of, python, refused, size
 
 SENDER = """
@@ -212,7 +213,12 @@ def test_reconcile_after_a_failure_does_not_loop(empty):
 
 @pytest.mark.parametrize(
     ("result", "why"),
-    [(object(), "type object"), ([float("nan")], "NaN"), (2**70, "64 bits"), ("\ud800", "surrogate")],
+    [
+        (object(), "type object"),
+        ([float("nan")], "NaN"),
+        (2**70, "64 bits"),
+        ("\ud800", "surrogate"),
+    ],
 )
 def test_a_result_that_cannot_be_stored_causes_no_second_call(empty, result, why):
     for action in (lambda: result, never):
@@ -240,6 +246,18 @@ def test_another_hosts_claim_is_never_taken_for_crashed(empty):
         empty.resolve("mail", happened=False, evidence="no sign")
     empty.resolve("mail", happened=False, evidence="it burned down", host_is_gone=True)
     assert empty.once("mail", lambda: 1) == 1
+
+
+def test_a_restored_ledger_causes_no_action_until_it_is_resumed(empty, tmp_path):
+    empty.once("before", str, 1)
+    backup(empty, tmp_path / "backup", with_key=True)
+    cli_json("--ledger", tmp_path / "restored", "restore", tmp_path / "backup", "--with-key")
+    with Ledger.open(tmp_path / "restored") as restored:
+        assert restored.once("before", never, 1) == "1"
+        with refused("held", "stateledger resume"):
+            restored.once("after", never)
+        resume(restored, reason="nothing was sent since the backup")
+        assert restored.once("after", str, 2) == "2"
 
 
 def test_bad_input_writes_no_claim(empty):

@@ -96,7 +96,15 @@ def test_all_that_is_left_behind_is_listed():
         Model(),
         [{"name": "a", "timeout": 5, "on_timeout": "nag"}, {"name": "gas", "final": True}, "lost"],
         "a",
-        [{"trigger": "go", "source": "a", "dest": "gas", "before": [print, print], "unless": "late"}],
+        [
+            {
+                "trigger": "go",
+                "source": "a",
+                "dest": "gas",
+                "before": [print, print],
+                "unless": "late",
+            }
+        ],
         name="my flow",
         after_state_change="save",
     )

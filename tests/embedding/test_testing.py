@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, Phase, find, given, settings
 
 from stateledger.engine import Machine
 from stateledger.engine.testing import FakeClock, temporary_ledger, walks
-from stateledger.machines import shipped
+from stateledger.machines import shipped, shipped_names
 from support import REVIEW, ROOT, refused
 
 SEEDED = settings(
@@ -16,7 +16,7 @@ SEEDED = settings(
     phases=[Phase.generate],
 )
 DEPLOY = Machine.load(ROOT / "examples" / "deploy.toml")
-TASKS = tuple(map(shipped, ("task", "dispatch", "observation")))
+TASKS = tuple(map(shipped, ["task", *sorted(set(shipped_names()) - {"task"})]))
 
 
 def test_a_temporary_ledger_keeps_the_fake_time_and_goes_away():

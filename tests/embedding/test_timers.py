@@ -98,7 +98,9 @@ def test_a_refused_timer_waits_until_its_instance_changes(doors, clock, caplog):
 
 def test_timers_that_make_each_other_due_do_not_hang_a_tick():
     moves = [{"trigger": "go", "source": a, "dest": b, "due": "0"} for a, b in ("ab", "ba")]
-    with temporary_ledger(Machine(name="m", states=["a", "b"], initial="a", transitions=moves)) as it:
+    with temporary_ledger(
+        Machine(name="m", states=["a", "b"], initial="a", transitions=moves)
+    ) as it:
         it.start("m", "x")
         assert 0 < len(it.tick()) < 100
 
@@ -131,7 +133,7 @@ def test_verification_fails_a_timer_that_fired_early(doors, tmp_path, at, ok):
     seq = forger.append("door", "a", "swing", "shut", role="system", at=f"2020-01-01T{at}Z")
     report = verify(forger.export(tmp_path / "forged"))
     assert report.ok is ok
-    assert ok or (report.failure.seq == seq and "not due" in report.failure.message)
+    assert ok or (report.seq == seq and "not due" in report.error)
 
 
 def test_the_runner_fires_in_the_background_and_ends_with_the_handle(doors, clock):

@@ -80,7 +80,8 @@ def test_migrate_moves_what_it_can_and_names_the_rest(waiting):
 
 
 @pytest.mark.parametrize(
-    "change", [{}, {"dest": "merged"}, {"set": {"author": "eve", "approvals": 0}}, {"role": "agent"}]
+    "change",
+    [{}, {"dest": "merged"}, {"set": {"author": "eve", "approvals": 0}}, {"role": "agent"}],
 )
 def test_verification_replays_a_migration(waiting, tmp_path, change):
     waiting.declare(Machine(SECOND))
