@@ -13,7 +13,6 @@ from stateledger.eventstore.errors import Refused, Unavailable
 from stateledger.eventstore.records import Event
 
 from . import commands
-from .batch import BATCHES, Batch
 from .bridge import Bridge, Growth
 from .commands import Payload
 from .definition import CREATE
@@ -64,7 +63,7 @@ class AsyncLedger:
         self._grouping = ledger._backend = Grouping(ledger._backend)
         self._ledger = ledger
         self._threads = ThreadPoolExecutor(_MOST_THREADS, "stateledger")
-        self._lanes: dict[Batch, ThreadPoolExecutor] = {}
+        self._lanes: dict[object, ThreadPoolExecutor] = {}
         self._waiting: list[_Waiting] = []
         self._growth = Growth(ledger, self._threads)
         self._closing: asyncio.Future[None] | None = None
@@ -137,33 +136,24 @@ class AsyncLedger:
 
     @asynccontextmanager
     async def batch(self) -> AsyncIterator[None]:
-        # One thread does all of a batch's work, in order: its tasks may overlap or be cancelled.
-        outer = self._ledger._batch()
-        lane = self._lanes[outer] if outer else ThreadPoolExecutor(1, "stateledger-batch")
-        context, block = copy_context(), self._ledger.batch()
-
-        def in_lane(step: Callable[..., object], *args: object) -> "asyncio.Future[object]":
-            return asyncio.shield(asyncio.wrap_future(lane.submit(context.run, step, *args)))
-
-        batch = token = failure = None
+        """Holds this task's commands alone: a task that it starts commits by itself."""
+        # One thread does all of a batch's work, in order, even if the task is cancelled midway.
+        task, block = asyncio.current_task(), self._ledger.batch()
+        outer = self._lanes.get(task)
+        lane = self._lanes[task] = outer or ThreadPoolExecutor(1, "stateledger-batch")
+        failure = None
         try:
-            await in_lane(block.__enter__)
-            token = BATCHES.set(context[BATCHES])
-            batch = context[BATCHES][self._ledger]
-            self._lanes[batch] = lane
+            await asyncio.shield(asyncio.wrap_future(lane.submit(block.__enter__)))
             yield
         except BaseException as error:
             failure = error
             raise
         finally:
-            if token is not None:
-                BATCHES.reset(token)
-            ending = in_lane(block.__exit__, failure and type(failure), failure, None)
+            ending = lane.submit(block.__exit__, type(failure) if failure else None, failure, None)
             if outer is None:
                 lane.shutdown(wait=False)
-                if batch is not None:
-                    del self._lanes[batch]
-            await ending
+                del self._lanes[task]
+            await asyncio.shield(asyncio.wrap_future(ending))
 
     @asynccontextmanager
     async def snapshot(self) -> AsyncIterator[Snapshot]:
@@ -241,16 +231,15 @@ class AsyncLedger:
     async def _in_thread(self, work: Callable[[], T]) -> T:
         if self._closing is not None:
             raise Unavailable("closed", "this ledger handle is closed")
-        context, batch = copy_context(), self._ledger._batch()
-        if batch is not None and batch not in self._lanes:
-            context.run(BATCHES.set, {})  # This task has outlived its batch.
-        threads = self._lanes.get(batch, self._threads) if batch else self._threads
-        return await asyncio.get_running_loop().run_in_executor(threads, context.run, work)
+        loop = asyncio.get_running_loop()
+        if lane := self._lanes.get(asyncio.current_task()):
+            return await loop.run_in_executor(lane, work)
+        return await loop.run_in_executor(self._threads, copy_context().run, work)
 
     async def _run(self, op: str, machine: str, id: str, trigger: str, *more: Any) -> Instance:
         ledger = self._ledger
         make = partial(ledger._command, op, machine, id, trigger, *more)
-        if ledger._batch() is not None or commands.needs_staging(more[0]):
+        if asyncio.current_task() in self._lanes or commands.needs_staging(more[0]):
             return await self._in_thread(lambda: ledger._run(make()))
         request, loop = Request([make()]), asyncio.get_running_loop()
         future: asyncio.Future[Outcome] = loop.create_future()

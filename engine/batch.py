@@ -1,5 +1,7 @@
 """A batch: commands tried against the ledger now, and submitted together later."""
 
+import sys
+import threading
 from contextvars import ContextVar
 from typing import Any
 
@@ -15,12 +17,21 @@ BATCHES: ContextVar[dict[object, "Batch"]] = ContextVar("stateledger_batches")
 """For each ledger handle, the batch that this thread or task is in."""
 
 
+def current_owner() -> object:
+    """The running asyncio task, or else the thread."""
+    asyncio = sys.modules.get("asyncio")
+    if asyncio and (loop := asyncio._get_running_loop()) and (task := asyncio.current_task(loop)):
+        return task
+    return threading.get_ident()
+
+
 class Batch:
     def __init__(self, backend: Backend, programs: Programs) -> None:
         self._reader = _Reader(backend)
         self.commands: list[Command] = []
         self._answers: list[Instance] = []
-        self.is_open = True
+        self.owner: object = current_owner()
+        """None once it has ended."""
         with backend.snapshot() as snapshot:
             size = snapshot.size
             last_hash = leaf_hash(snapshot._log.record(size - 1)).hex()

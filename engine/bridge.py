@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import math
-import threading
+import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import CancelledError, Executor
 from typing import TYPE_CHECKING, Any
@@ -65,11 +65,11 @@ class Growth:
         self._waiters: dict[Subject | None, set[asyncio.Event]] = {}
         self._size = 0
         self._is_looking = False
-        self._closed = threading.Event()
+        self._is_closed = False
 
     async def past(self, size: int, deadline: Deadline, subject: Subject | None = None) -> None:
         """Return when there may be more than `size` records, of `subject` if one is given."""
-        if size < self._size or self._closed.is_set():
+        if size < self._size or self._is_closed:
             return
         woken = asyncio.Event()
         self._waiters.setdefault(subject, set()).add(woken)
@@ -91,7 +91,7 @@ class Growth:
             self._wake(subject)
 
     def close(self) -> None:
-        self._closed.set()
+        self._is_closed = True
         self.wake_all()
 
     def _wake(self, subject: Subject | None) -> None:
@@ -99,21 +99,27 @@ class Growth:
             woken.set()
 
     def _look_again(self) -> None:
-        self._is_looking = bool(self._waiters) and not self._closed.is_set()
+        self._is_looking = bool(self._waiters) and not self._is_closed
         if self._is_looking:
             looking = asyncio.get_running_loop().run_in_executor(self._threads, self._look)
             looking.add_done_callback(self._report)
 
     def _look(self) -> tuple[int, set[Subject] | None]:
         """The new size, and whose records those are; None if there are too many to tell."""
-        while not self._closed.wait(POLL_S) and self._waiters:
+        seen: bytes | None = b""
+        while True:
+            time.sleep(POLL_S)
+            if self._is_closed or not self._waiters:
+                return self._size, set()
+            if (head := self._ledger._head()) == seen:
+                continue
+            seen = head
             with self._ledger.snapshot() as snapshot:
                 if snapshot.size - self._size > _MOST_EVENTS_SORTED:
                     return snapshot.size, None
                 if snapshot.size > self._size:
                     events = snapshot.events(self._size - 1)
                     return snapshot.size, {(event.machine, event.id) for event in events}
-        return self._size, set()
 
     def _report(self, looking: "asyncio.Future[tuple[int, set[Subject] | None]]") -> None:
         # After a failure each waiter reads for itself, and so meets the error.

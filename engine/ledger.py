@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -18,7 +19,7 @@ from stateledger.eventstore.values import bad_value, check_id
 
 from . import commands, timers, upgrades, upkeep
 from .acts import ROTATE
-from .batch import BATCHES, Batch
+from .batch import BATCHES, Batch, current_owner
 from .clock import Clock, system_clock
 from .commands import Payload
 from .definition import CREATE
@@ -33,7 +34,7 @@ from .snapshot import Snapshot
 from .subscriptions import StateWatch, Subscription
 from .system import LEDGER, LEDGER_ID
 from .verification import Check, Progress, Report, verify
-from .waiting import Deadline
+from .waiting import Deadline, head_of
 
 CallerRole = Literal["agent", "controller"]
 
@@ -44,6 +45,7 @@ class Ledger:
     def __init__(self, backend: Backend, path: Path, role: CallerRole, actor: str) -> None:
         self._backend = backend
         self._programs: Programs = {}
+        self._head = partial(head_of, backend)
         self._effects = Effects(self)
         self._runners: set[timers.TimerRunner] = set()
         self.path = path
@@ -163,7 +165,8 @@ class Ledger:
             raise
         finally:
             BATCHES.reset(token)
-            batch.is_open = outer is not None
+            if outer is None:
+                batch.owner = None
         if outer is None and batch.commands:
             self._submit(batch.request())
 
@@ -376,9 +379,9 @@ class Ledger:
         return outcome
 
     def _batch(self) -> Batch | None:
-        # A task that was started inside a batch inherits it, and may outlive it.
+        # A task that was started inside a batch inherits the variable, but is no part of it.
         batch = BATCHES.get(_NO_BATCHES).get(self)
-        return batch if batch is not None and batch.is_open else None
+        return batch if batch is not None and batch.owner == current_owner() else None
 
     def _refuse_in_batch(self, what: str) -> None:
         if self._batch() is not None:

@@ -68,6 +68,7 @@ class Snapshot:
 
     def events(self, after: int = -1) -> Iterator[Event]:
         """Every event past `after`, in order."""
+        _check_after(after)
         return self._log.events(max(after + 1, 0))
 
     def find(self, machine: str, id: str, *, at: int | None = None) -> Instance | None:
@@ -93,6 +94,7 @@ class Snapshot:
     ) -> list[Event]:
         """An instance's events with a `seq` past `after`, oldest first."""
         _check_limit(limit)
+        _check_after(after)
         return list(islice(self._history(self.get(machine, id), after), limit))
 
     def instances(
@@ -264,6 +266,11 @@ def read_instance(raw: bytes) -> Instance:
         return decode_instance(raw)
     except (msgspec.DecodeError, UnicodeDecodeError):
         raise damaged("a cached instance can't be read") from None
+
+
+def _check_after(after: int) -> None:
+    if type(after) is not int or after >= 1 << 63:
+        raise bad_value("after", "must be a record's seq, or -1 for the beginning")
 
 
 def _check_limit(limit: int | None) -> None:

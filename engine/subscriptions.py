@@ -46,6 +46,7 @@ class Subscription:
         self._deadline = Deadline(timeout_s)
         self._page: deque[tuple[Event, bytes]] = deque()
         self._unsaved: tuple[int, bytes] | None = None
+        self._caught_up_with: bytes | None = b""
         self._is_closed = False
         if machine is not None:
             check_id(machine, "machine")
@@ -101,8 +102,11 @@ class Subscription:
         return event
 
     def _read_page(self) -> bool:
+        if (head := self._ledger._head()) == self._caught_up_with:
+            return False
         with self._ledger.snapshot() as snapshot:
             if snapshot.size <= self._read_to + 1:
+                self._caught_up_with = head
                 return False
             for event in islice(snapshot.events(self._read_to), _EVENTS_A_READ):
                 record = snapshot._log.record(event.seq) if self._place else b""

@@ -49,7 +49,7 @@ def _due_us(move: Move, instance: Instance, scope: Scope) -> int | None:
     declared = move.declared
     if move.due is None:
         entered_at = instance.entered_at[-1 if declared.level is None else declared.level]
-        return min(parse_time(entered_at) + (declared.after_us or 0), MAX_INT)
+        return min(max(parse_time(entered_at) + (declared.after_us or 0), 0), MAX_INT)
     due = evaluate(move.due, scope, "due")
     if due is not None and type(due) is not int:
         raise Stop("rule_error", f"due: must give microseconds or None, not {show(due)}")

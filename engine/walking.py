@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from typing import Any
+from typing import Any, TypeVar
 
 from hypothesis import assume
 from hypothesis import strategies as st
@@ -27,6 +27,8 @@ from .port import Command
 from .system import LEDGER, LEDGER_ID
 from .testing import FakeClock, Walk, WalkStep
 from .timing import timers_of
+
+T = TypeVar("T")
 
 _TRIES_A_STEP = 4
 _LAST_US = parse_time("9000-01-01T00:00:00Z")
@@ -51,10 +53,12 @@ def walk(draw: st.DrawFn, machines: tuple[Machine, ...], max_steps: int) -> Walk
     length = max(draw(st.integers(1, max_steps)), draw(st.integers(1, max_steps)))
     for _ in range(length * _TRIES_A_STEP):
         if not world.steps:
-            root = draw(st.sampled_from(roots))
+            root = _pick(draw, roots)
             world.attempt(draw, None, root.name, root._definition.create)
         elif len(world.steps) < length and (choices := world.choices()):
-            instance, transition = draw(st.sampled_from(choices))
+            # By trigger first, or one with many transitions would crowd out the rest.
+            trigger = _pick(draw, list(dict.fromkeys(each.trigger for _, each in choices)))
+            instance, transition = _pick(draw, [c for c in choices if c[1].trigger == trigger])
             world.attempt(draw, instance, instance.machine, transition)
     assume(world.steps)
     return Walk(world.steps, machines)
@@ -105,7 +109,7 @@ class _World:
         else:
             known = [*_literals(transition), *(id for _, id in self._instances)]
             known += _parts(instance.context) if instance else ()
-            data = _record(draw, transition.data, known)
+            data = _record(draw, transition.data, list({repr(v): v for v in known}.values()))
         role = "system" if transition.by == "system" else "controller"
         command = Command(
             "fire" if instance else "start", machine, instance.id if instance else f"{machine}-1",
@@ -121,6 +125,10 @@ class _World:
         self._instances |= {(s.after.machine, s.after.id): s.after for s in draft.steps}
         self._now_us, self._seq = at_us, self._seq + len(draft.steps)
         self.steps.append(WalkStep(command.trigger, data, detached(after), at_us, role))
+
+
+def _pick(draw: st.DrawFn, items: Sequence[T]) -> T:
+    return items[draw(st.integers(0, len(items) - 1))]
 
 
 def _literals(transition: Transition) -> Iterator[Any]:
@@ -151,15 +159,16 @@ def _record(draw: st.DrawFn, fields: dict[str, Type], known: list[Any]) -> dict[
 def _value(draw: st.DrawFn, kind: Type, known: list[Any]) -> Any:
     check = checker(kind)
     fitting: list[Any] = [None] if kind.nullable else []
-    for value in known if kind.type != "private" else ():
-        with suppress(Mismatch):
-            check(value)
-            fitting.append(value)
+    for value in known:
+        if type(value).__name__ == kind.type or kind.type == "json":
+            with suppress(Mismatch):
+                check(value)
+                fitting.append(value)
     is_reused = bool(fitting) and draw(st.booleans())
     if is_reused:
-        return deepcopy(draw(st.sampled_from(fitting)))
+        return deepcopy(_pick(draw, fitting))
     if kind.enum is not None:
-        return draw(st.sampled_from(kind.enum))
+        return _pick(draw, kind.enum)
     if kind.fields is not None:
         return _record(draw, kind.fields, known)
     if kind.type in ("bool", "json"):

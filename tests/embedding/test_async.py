@@ -94,7 +94,10 @@ async def test_a_cancelled_caller_leaves_all_or_nothing(ledger):
 @on_a_loop
 async def test_batches_nest_roll_back_and_belong_to_their_task(ledger):
     async with ledger.batch():
-        await asyncio.gather(*(ledger.fire("counter", "c", "add") for _ in range(5)))
+        await asyncio.create_task(ledger.start("counter", "by itself"))
+        assert len(await ledger.history("counter", "by itself")) == 1
+        for _ in range(5):
+            await ledger.fire("counter", "c", "add")
         with pytest.raises(Refused):
             async with ledger.batch():
                 await ledger.fire("counter", "c", "add")
@@ -181,6 +184,20 @@ async def test_closing_finishes_commands_and_ends_waits(ledger):
     for late in (waiter, ledger.fire("counter", "c", "add"), ledger.get("counter", "c")):
         with pytest.raises(Unavailable, match="closed"):
             await late
+
+
+def test_a_task_started_inside_a_plain_batch_is_no_part_of_it(ledger):
+    async def aside():
+        ledger.start("counter", "kept")
+
+    async def main():
+        with pytest.raises(KeyError), ledger.batch():
+            ledger.start("counter", "dropped")
+            await asyncio.create_task(aside())
+            raise KeyError
+
+    asyncio.run(main())
+    assert [each.id for each in ledger.instances("counter")] == ["kept"]
 
 
 def test_a_whole_life_leaves_no_thread(tmp_path):

@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from stateledger.engine import Error, Ledger, Machine, NothingHappened, Uncertain
-from stateledger.services.backup import backup, resume
+from stateledger.services.backup import backup, restore, resume
 from support import cli, cli_json, copy_of, python, refused, size
 
 SENDER = """
@@ -250,8 +250,9 @@ def test_another_hosts_claim_is_never_taken_for_crashed(empty):
 
 def test_a_restored_ledger_causes_no_action_until_it_is_resumed(empty, tmp_path):
     empty.once("before", str, 1)
+    key_file = empty.path / "private" / "signing.key"
     backup(empty, tmp_path / "backup", with_key=True)
-    cli_json("--ledger", tmp_path / "restored", "restore", tmp_path / "backup", "--with-key")
+    restore(tmp_path / "backup", tmp_path / "restored", key_file=key_file)
     with Ledger.open(tmp_path / "restored") as restored:
         assert restored.once("before", never, 1) == "1"
         with refused("held", "stateledger resume"):

@@ -93,6 +93,14 @@ def test_bad_subscriptions_are_refused_at_once(ledger, options, code):
         ledger.subscribe(**options)
 
 
+@pytest.mark.parametrize("after", [None, "x", 1 << 64])
+def test_reads_refuse_an_after_that_is_no_seq(ledger, after):
+    with refused("bad_value"):
+        ledger.history("_ledger", "self", after=after)
+    with refused("bad_value"), ledger.snapshot() as snapshot:
+        snapshot.events(after)
+
+
 def test_wait(ledger):
     with refused("timeout", "does not exist"):
         ledger.wait("review", "r", "review", timeout_s=0.01)

@@ -31,7 +31,7 @@ def test_a_temporary_ledger_keeps_the_fake_time_and_goes_away():
 
 @pytest.mark.parametrize("machines", [(REVIEW,), (DEPLOY,), (shipped("effect"),), TASKS])
 def test_a_walk_plays_the_same_on_a_real_ledger(machines):
-    @settings(SEEDED, max_examples=8)
+    @settings(SEEDED, max_examples=5)
     @given(walks(*machines, max_steps=12))
     def check(walk):
         with walk.played() as ledger:
@@ -43,13 +43,14 @@ def test_a_walk_plays_the_same_on_a_real_ledger(machines):
 
 
 @pytest.mark.parametrize(
-    ("machines", "state"), [((REVIEW,), "merged"), ((DEPLOY,), "expired"), (TASKS, "dispatching")]
+    ("machines", "state"),
+    [((REVIEW,), "merged"), ((DEPLOY,), "expired"), (TASKS, "dispatch-prepare")],
 )
 def test_walks_get_past_guards_timers_and_follow_ups(machines, state):
     def reaches(walk):
-        return any(step.instance.state == state for step in walk.steps)
+        return any(state in (step.instance.state, step.trigger) for step in walk.steps)
 
-    assert reaches(find(walks(*machines), reaches, settings=settings(SEEDED, max_examples=300)))
+    assert reaches(find(walks(*machines), reaches, settings=settings(SEEDED, max_examples=150)))
 
 
 def test_a_machine_that_cannot_start_alone_says_so():

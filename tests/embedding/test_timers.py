@@ -96,6 +96,12 @@ def test_a_refused_timer_waits_until_its_instance_changes(doors, clock, caplog):
     assert fired(doors) == [("a", "shut")]
 
 
+def test_a_clock_before_1970_does_not_break_the_index():
+    with temporary_ledger(DOOR, clock=FakeClock("1960-01-01T00:00:00Z")) as ledger:
+        ledger.start("door", "a")
+        assert ledger.verify().ok
+
+
 def test_timers_that_make_each_other_due_do_not_hang_a_tick():
     moves = [{"trigger": "go", "source": a, "dest": b, "due": "0"} for a, b in ("ab", "ba")]
     with temporary_ledger(

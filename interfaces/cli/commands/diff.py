@@ -18,7 +18,7 @@ _MOST_LISTED = 50
 @click.argument("old")
 @click.argument("new")
 def command(settings: Settings, old: str, new: str) -> None:
-    """Say what changed in a machine, and which waiting instances could not be migrated.
+    """Say what a new version changes, and what it strands.
 
     Each side is a .toml or .json file, or a declared NAME or NAME@VERSION. Nothing is written.
 

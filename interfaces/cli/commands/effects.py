@@ -12,7 +12,7 @@ from ..settings import Settings, common_options, subcommand
 @click.group("effects", invoke_without_command=True, params=common_options(writes=False))
 @click.pass_context
 def command(context: click.Context) -> None:
-    """List the outside actions that have no outcome, or resolve one."""
+    """List unsettled outside actions, or resolve one."""
     if context.invoked_subcommand is not None:
         return
     settings: Settings = context.obj
@@ -38,7 +38,9 @@ def resolve(
     result: str | None,
     host_is_gone: bool,
 ) -> None:
-    """Say whether an uncertain action happened. Only --not-happened allows another attempt.
+    """Say whether an uncertain action happened.
+
+    Only --not-happened allows another attempt.
 
     \b
     stateledger effects resolve mail-7 --happened --evidence "in the outbox as 4471"

@@ -9,8 +9,9 @@ from ..settings import Settings, subcommand
 @click.argument("id", required=False)
 @click.option("--version", type=int, help="The version to move to.  [default: the highest]")
 def command(settings: Settings, machine: str, id: str | None, version: int | None) -> None:
-    """Move an instance, or all that are not finished, by a later version's migration.
+    """Move instances to a later version of their machine.
 
+    Without an ID it moves all that are not finished.
     `stateledger diff` says beforehand which can't go. Those stay under their own version.
     """
     with settings.open() as ledger:

@@ -1,12 +1,10 @@
-import sys
-
 import click
 
 from stateledger.engine import Event, Ledger
 from stateledger.engine.refusals import name_of
 
 from ..inputs import SEQ
-from ..output import describe_move, describe_payload, table, to_the_second
+from ..output import describe_move, describe_payload, is_unread, table, to_the_second
 from ..settings import Settings, subcommand
 
 
@@ -27,7 +25,10 @@ def command(
     machine: str | None,
     consumer: str | None,
 ) -> None:
-    """Show the latest events. With -f and --json, each event is one line of JSON."""
+    """Show the latest events, or follow new ones.
+
+    With -f and --json, each event is one line of JSON.
+    """
     with settings.open(readonly=True) as ledger:
         if machine is not None and not follow:
             ledger.instances(machine, limit=0)
@@ -41,7 +42,8 @@ def command(
                 return
             for event in events:
                 settings.print(event, _line(event))
-                sys.stdout.flush()
+                if is_unread():
+                    break
 
 
 def _before_last(ledger: Ledger, count: int, machine: str | None) -> int:

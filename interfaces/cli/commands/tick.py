@@ -1,4 +1,3 @@
-import sys
 import threading
 
 import click
@@ -7,21 +6,28 @@ from stateledger.engine import Instance, timers
 from stateledger.engine.refusals import name_of
 from stateledger.eventstore.values import printable
 
+from ..output import is_unread
 from ..settings import Settings, subcommand
 
 
 @subcommand("tick", writes=True)
 @click.option("--watch", is_flag=True, help="Go on until interrupted, with a line for each timer.")
 def command(settings: Settings, watch: bool) -> None:
-    """Fire the timers that are due. Any number of workers may do so at once."""
+    """Fire the timers that are due.
+
+    Any number of workers may do so at once.
+    """
+    stop = threading.Event()
 
     def report(instance: Instance) -> None:
         settings.print(instance, _line(instance))
-        sys.stdout.flush()
+        if is_unread():
+            stop.set()
 
     with settings.open() as ledger:
         if watch:
-            timers.watch(ledger, threading.Event(), report)
+            timers.watch(ledger, stop, report)
+            return
         fired = ledger.tick()
     settings.print({"fired": fired}, "\n".join(map(_line, fired)) or "No timer fired.")
 
