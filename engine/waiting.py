@@ -11,7 +11,7 @@ from .embedded import Embedded
 from .port import Backend
 
 # Half of this is a subscriber's median delay.
-POLL_S = 0.025
+POLL_S = 0.02
 
 
 def head_of(backend: Backend) -> bytes | None:
