@@ -63,7 +63,7 @@ class ContentCheck:
         if self._why_unchecked and self._pieces:
             report.not_checked.append(f"private content: {self._why_unchecked} ({self._pieces})")
         elif self._pieces:
-            erased = f", {self._erased} erased on record" if self._erased else ""
+            erased = f", of which {self._erased} erased on record" if self._erased else ""
             report.checked.append(
                 f"private content against its commitments ({self._pieces}{erased})"
             )

@@ -12,7 +12,6 @@ from stateledger.eventstore.environment import Environment
 from stateledger.eventstore.errors import Invalid, Unavailable
 from stateledger.eventstore.exports import CONTENT_LEFT_OUT, EVENTS_FILE, Export
 from stateledger.eventstore.integrity import DATA_FILE, structure_fault
-from stateledger.eventstore.keyfile import KeyFile
 from stateledger.eventstore.log import EVENTS, Log
 from stateledger.eventstore.records import seq_key
 from stateledger.eventstore.witnessed import read_witnessed
@@ -24,8 +23,6 @@ from .cache_check import CacheCheck, repeated_key
 from .content_check import ContentCheck
 from .owners import Owners
 
-_LEFT_OUT = "the export leaves it out"
-
 
 class Subject:
     """What is verified: an export, as here, or a ledger."""
@@ -36,7 +33,7 @@ class Subject:
         self.checkpoint = export.checkpoint()
         self.witnessed = read_witnessed(export.path)
         self.records: Iterator[bytes] = export.records()
-        why = None if export.has_content else _LEFT_OUT
+        why = None if export.has_content else "the export leaves it out"
         self.contents = ContentCheck(export.stored, stack.enter_context(closing(Owners())), why)
         # On disk, so that memory does not grow with the number of events.
         self._keys = stack.enter_context(closing(sqlite3.connect("")))
@@ -74,9 +71,10 @@ class _LedgerSubject(Subject):
         for place in (self._store.path.parent, self._store.path, self._store.pack):
             if os.path.exists(place) and not os.access(place, os.R_OK):
                 return "this user may not read it"
-        marker = self._environment.path / CONTENT_LEFT_OUT
-        if marker.is_file() and marker.read_bytes() == log.note():
-            return None if KeyFile(self._environment.path).path.exists() else _LEFT_OUT
+        # Anyone can write the marker, so it counts only in a copy that is as bare as an export.
+        marker, private = self._environment.path / CONTENT_LEFT_OUT, self._store.path.parent
+        if marker.is_file() and marker.read_bytes() == log.note() and not any(private.glob("*")):
+            return "this copy has none, and claims to come from an export that left it out"
         return None
 
     def check_history(self, step: Step) -> None:

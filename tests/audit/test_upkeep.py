@@ -143,6 +143,7 @@ def test_an_export_without_content(secrets, tmp_path):
     source, key_file = tmp_path / "export", secrets.path / "private" / "signing.key"
     secrets.export(source)
     assert restore(source, tmp_path / "copy", key_file=None).content_missing == 3
+    rebuild(tmp_path / "copy")
     report = verify(tmp_path / "copy")
     assert report.ok and "private content" in str(report.not_checked)
     shutil.copy(key_file, tmp_path / "copy" / "private")
@@ -152,9 +153,35 @@ def test_an_export_without_content(secrets, tmp_path):
     restore(source, tmp_path / "live", key_file=key_file, erase_missing=True)
     with Ledger.open(tmp_path / "live") as live:
         live.fire("counter", "ann", "add", {"secret": "new"})
-        assert "(4, 3 erased on record)" in str(live.verify().checked)
+        assert "(4, of which 3 erased on record)" in str(live.verify().checked)
     rebuild(tmp_path / "live")
     assert verify(tmp_path / "live").ok
+
+
+@pytest.mark.parametrize("harm", ["altered", "partly_deleted", "deleted_beside_a_sealed_key"])
+def test_a_planted_marker_hides_no_harm_to_content(secrets, tmp_path, harm):
+    path = tmp_path / "copy"
+    backup(secrets, tmp_path / "backup", with_key=False)
+    restore(tmp_path / "backup", path, key_file=None)
+    pack = path / "private" / "content" / "pack"
+    if harm == "altered":
+        pack.write_bytes(pack.read_bytes().replace(b"Ann", b"Eve"))
+    elif harm == "partly_deleted":
+        pack.unlink()
+    else:
+        shutil.rmtree(pack.parent)
+        (path / "private" / "sealed").touch()
+    shutil.copy(tmp_path / "backup" / "checkpoint", path / "content-left-out")
+    report = verify(path)
+    assert (report.code, report.seq) == ("bad_content", 5)
+
+
+def test_a_bare_copy_with_an_erasure_on_record_verifies(secrets, tmp_path):
+    secrets.erase("counter", "ann", reason="asked")
+    secrets.export(tmp_path / "export")
+    restore(tmp_path / "export", tmp_path / "copy", key_file=None)
+    report = verify(tmp_path / "copy")
+    assert report.ok and "this copy has none" in str(report.not_checked)
 
 
 def test_a_restore_verifies_first_and_writes_only_to_an_empty_place(secrets, tmp_path):
