@@ -61,8 +61,8 @@ def check(key):
 
     origin, key_id, _ = key.split("+", 2)
     root = base64.b64encode(tree_root(leaves)).decode()
-    with open("checkpoint", encoding="utf-8") as file:
-        text, _, signatures = file.read().rpartition("\n\n")
+    with open("checkpoint", encoding="utf-8-sig") as file:
+        text, _, signatures = file.read().rstrip().rpartition("\n\n")
     require(text == f"{origin}\n{len(leaves)}\n{root}", "the checkpoint is not of these records")
     own = [line for line in signatures.split("\n") if line.startswith(f"\u2014 {origin} ")]
     blobs = [base64.b64decode(line.split(" ", 2)[2]) for line in own]
@@ -73,6 +73,6 @@ def check(key):
 
 if __name__ == "__main__":
     try:
-        print(check(input().strip()))
+        print(check(input().strip("\ufeff \t\r")))
     except (OSError, EOFError, ValueError, LookupError, TypeError, AttributeError) as error:
         require(False, f"the export or the key is malformed: {error!r}")

@@ -300,23 +300,26 @@ def _contents(report: Report, tally: _Tally) -> list[_Html]:
     rules = ((d.name, d.version, _tag("code", d.digest[:16]), d.status) for d in report.definitions)
     states = ((*name, count) for name, count in sorted(tally.by_state.items()) if count)
     actors = ((*name, count) for name, count in tally.by_actor.most_common())
+    none = "None." if report.ok else "None before checking stopped; the rest is not known."
     return [
         _section(
             "Still uncertain",
             "Actions that may or may not have happened, and that no evidence has settled.",
-            _table(("Machine", "Id", "Since record", "Since"), uncertain),
+            _table(("Machine", "Id", "Since record", "Since"), uncertain, none),
         ),
         _section(
             "Erasures",
             "Private content that was erased on record. The records themselves remain.",
-            _table(("Record", "When", "By", "Content of", "Pieces", "Reason"), erasures),
+            _table(("Record", "When", "By", "Content of", "Pieces", "Reason"), erasures, none),
         ),
-        _section("Restores", "", _table(("Record", "When", "By", "What", "Reason"), restores)),
+        _section(
+            "Restores", "", _table(("Record", "When", "By", "What", "Reason"), restores, none)
+        ),
         _section(
             "Rules",
             "A machine is a set of rules for one kind of work. Pinned ones match the auditor's "
             "copy, and shipped ones are stateledger's own.",
-            _table(("Machine", "Version", "Fingerprint", "Status"), rules),
+            _table(("Machine", "Version", "Fingerprint", "Status"), rules, none),
         ),
         _section(
             "Counts",

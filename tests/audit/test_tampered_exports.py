@@ -5,6 +5,8 @@ import json
 import random
 import runpy
 import shutil
+import subprocess
+import sys
 from html.parser import HTMLParser
 
 import pytest
@@ -232,6 +234,17 @@ def test_the_small_checker_refuses(scene, monkeypatch, name, words):
         runpy.run_path(str(CHECKER))["check"](scene.genesis)
 
 
+def test_the_small_checker_forgives_pasting(scene):
+    def pasted(text):
+        return ("\ufeff" + text + "\n\n").replace("\n", "\r\n").encode()
+
+    checkpoint = scene.path / "checkpoint"
+    checkpoint.write_bytes(pasted(checkpoint.read_text("utf-8")))
+    command = [sys.executable, "-X", "utf8", CHECKER]
+    done = subprocess.run(command, input=pasted(scene.genesis), cwd=scene.path, capture_output=True)
+    assert done.stdout.startswith(b"OK"), done.stderr
+
+
 def test_the_small_checker_stands_alone():
     source, modules = CHECKER.read_text(), set()
     for node in ast.walk(ast.parse(source)):
@@ -292,5 +305,6 @@ def test_the_page_of_a_failure(scene, tmp_path):
     done = cli("verify", scene.path, "--report", tmp_path / "page.html")
     page = Page(tmp_path / "page.html")
     assert done.returncode == 1 and page.is_inert()
+    assert "None before checking stopped" in page.text and "None." not in page.text
     for words in ("Record 5", "Record 7", "independent: data.reviewer != ctx.author", "<script>"):
         assert words in page.text
