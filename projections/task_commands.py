@@ -1,8 +1,11 @@
 """The coordinator's words for the task machine's triggers."""
 
+from functools import cache
 from typing import NamedTuple
 
+from stateledger.engine.fields import Type
 from stateledger.machines._fields import MONITORING, RECEIPTS, RESOLUTIONS
+from stateledger.machines.task import MACHINE
 
 
 class Wording(NamedTuple):
@@ -44,3 +47,12 @@ WORDINGS = {
 
 def triggers_of(command: str) -> dict[str, Wording]:
     return {trigger: each for trigger, each in WORDINGS.items() if each.command == command}
+
+
+@cache
+def input_fields(trigger: str) -> dict[str, Type]:
+    """The fields of a trigger's payload that the caller gives."""
+    definition = MACHINE._definition
+    steps = (definition.create, *definition.transitions)
+    declared = next(step.data for step in steps if step.trigger == trigger)
+    return {name: kind for name, kind in declared.items() if name not in ("extra", "archive_id")}

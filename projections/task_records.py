@@ -14,8 +14,9 @@ from stateledger.eventstore.records import format_time
 from stateledger.eventstore.values import show
 from stateledger.machines import shipped
 from stateledger.machines._fields import MANDATE, OBSERVATION
+from stateledger.machines.task import MACHINE as TASK
 
-from .task_commands import WORDINGS
+from .task_commands import WORDINGS, input_fields
 
 Find = Callable[[str, str], Instance | None]
 Json = dict[str, Any]
@@ -29,7 +30,7 @@ _TIMES = {"recorded_us": "at", "resolved_us": "resolved_at"}
 
 def has_tasks(find: Find) -> bool:
     """Whether the task machine is declared. Refuses a ledger where the name is another's."""
-    return is_declared(shipped("task"), find(CATALOG, "task"))
+    return is_declared(TASK, find(CATALOG, "task"))
 
 
 def existing_task(find: Find, id: str) -> Instance:
@@ -120,13 +121,15 @@ def describe_archive(snapshot: Snapshot, archive_id: str) -> Json:
 
 
 def _describe_dispatch(dispatch: Instance, prepared: Json, task_data: Json) -> Json:
-    kept = ("kind", "prompt", "authorization_source", "erased")
+    kept = ["kind", "prompt", "authorization_source"]
+    if prepared["prompt"] is None:  # Otherwise `erased` can only be a field that the caller sent.
+        kept.append("erased")
     return {
         "id": dispatch.id,
         "task_id": dispatch.context["task_id"],
         "mandate_version": dispatch.context["mandate_version"],
         "state": dispatch.state,
-        "data": {name: prepared[name] for name in kept if name in prepared}
+        "data": {name: prepared[name] for name in kept}
         | {
             "target": dispatch.context["target"] and task_data["execution"],
             "project_id": task_data["project_id"],
@@ -165,14 +168,15 @@ def _as_sent(snapshot: Snapshot, event: Event) -> Json:
     if extra is None:
         return data
     try:
-        return _beside(data, msgspec.json.decode(extra, type=Json))
+        return _beside(data, msgspec.json.decode(extra, type=Json), event.trigger)
     except (msgspec.DecodeError, RecursionError):  # `fire` can put any text there.
         return data | {"extra": extra}
 
 
-def _beside(checked: Json, extra: Json) -> Json:
-    """What the rules checked always wins."""
-    merged = checked | {name: value for name, value in extra.items() if name not in checked}
+def _beside(checked: Json, extra: Json, trigger: str) -> Json:
+    """What the rules checked always wins, and a field that they found absent stays absent."""
+    taken = checked.keys() | input_fields(trigger).keys()
+    merged = checked | {name: value for name, value in extra.items() if name not in taken}
     for name in ("execution", "receipt"):
         if isinstance(checked.get(name), dict) and isinstance(extra.get(name), dict):
             merged[name] = extra[name] | checked[name]

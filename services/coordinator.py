@@ -7,7 +7,7 @@ them.
 import logging
 import uuid
 from collections.abc import Iterator, Mapping
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from stateledger.engine import Instance, Ledger, Refused, Snapshot
@@ -17,8 +17,8 @@ from stateledger.engine.fields import Mismatch, Type, checker, parse_fields
 from stateledger.eventstore.records import encode
 from stateledger.eventstore.telemetry import log
 from stateledger.eventstore.values import bad_value, check_id, clean, join_path, show
-from stateledger.machines import declare_shipped, shipped
-from stateledger.projections.task_commands import WORDINGS, triggers_of
+from stateledger.machines import declare_shipped
+from stateledger.projections.task_commands import WORDINGS, input_fields, triggers_of
 from stateledger.projections.task_records import (
     Json,
     deletion_receipt,
@@ -159,24 +159,16 @@ class Coordinator:
             )
         lines.append(f"  allowed now: {listing(allowed) or 'nothing'}")
         now: Json = {"command": command, "state": task.state, "allowed": allowed}
-        if task.state != "deleted":
-            now["revision"] = task.revision
-        return Refused(refused.code, "\n".join(lines), **refused.details | now)
+        details = refused.details | now | {"revision": task.revision}
+        if task.state == "deleted":  # In the coordinator's terms, deletion raised no revision.
+            del details["revision"]
+        return Refused(refused.code, "\n".join(lines), **details)
 
 
 def only_reads(command: str) -> bool:
     if command not in (*READS, *WRITES):
         raise Refused("unknown_command", unknown("command", command, (*READS, *WRITES)))
     return command in READS
-
-
-@cache
-def input_fields(trigger: str) -> dict[str, Type]:
-    """The fields of a trigger's payload that the caller gives."""
-    definition = shipped("task")._definition
-    steps = (definition.create, *definition.transitions)
-    declared = next(step.data for step in steps if step.trigger == trigger)
-    return {name: kind for name, kind in declared.items() if name not in ("extra", "archive_id")}
 
 
 def _take(fields: Json, name: str, kind: Type | None = None) -> Any:

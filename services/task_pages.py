@@ -41,7 +41,7 @@ def task_page(
             failures[source] = error
             continue
         tasks += ({"key": f"{source}:{task['id']}", "source": source, **task} for task in found)
-    if len(failures) == len(ids):
+    if read_at is None:
         raise failures[first]
     return {
         "tasks": tasks[:limit],

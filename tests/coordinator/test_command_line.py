@@ -3,9 +3,11 @@ import os
 
 import pytest
 
+from stateledger.engine import Ledger, Unavailable
 from stateledger.projections import list_tasks, show_task
 from stateledger.services.audit import audit
 from stateledger.services.sources import Sources
+from stateledger.services.task_pages import task_page
 from support import cli, cli_json, python, refused
 
 
@@ -69,6 +71,19 @@ def test_tasks_pages_across_sources_and_says_which_it_could_not_read(other_desk,
     assert cli_json("tasks", "--config", config, "pilot:a:b")["id"] == "a:b"
     assert cli_json("tasks", "--config", config, "--source", "pilot", "a:b")["key"] == "pilot:a:b"
     assert "NOT READ: gone" in cli("tasks", "--attention", "--config", config).stdout
+
+
+def test_a_key_names_a_task_where_there_is_one_source(desk):
+    where = "--ledger", desk.ledger.path
+    assert cli_json("tasks", *where, "default:t")["id"] == "t"
+    desk("task-create", "default:t")
+    assert cli_json("tasks", *where, "default:t")["key"] == "default:default:t"
+
+
+def test_a_page_for_which_no_source_was_read_is_not_an_empty_one(desk, tmp_path):
+    sources = Sources({"daily": desk.ledger.path, "gone": tmp_path / "gone"})
+    with pytest.raises(Unavailable, match="gone"):
+        task_page(sources, lambda id: Ledger.open(sources.path(id)), limit=1, after="gone:a")
 
 
 def test_filters_combine(desk):

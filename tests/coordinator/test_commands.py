@@ -178,6 +178,18 @@ def test_extra_can_not_disguise_what_the_rules_checked(desk, extra):
     assert (data["reason"], data["state"]) == ("real", "running")
 
 
+def test_extra_can_not_supply_a_field_that_the_rules_found_absent(desk):
+    desk("dispatch-prepare", dispatch_id="d", erased=["prompt"])
+    seen = desk.input("observation-record", observation_id="o")
+    del seen["task_id"], seen["expected_revision"]
+    extra = json.dumps({"dispatch_id": "d", "note": "kept"})
+    desk.ledger.fire("task", "t", "observation-record", seen | {"extra": extra})
+    task = desk.show()
+    assert "dispatch_id" not in task["events"][-1]["data"]
+    assert task["events"][-1]["data"]["note"] == "kept"
+    assert "erased" not in task["dispatches"][0]["data"]
+
+
 def test_the_longest_ids_with_one_prefix_do_not_collide(desk):
     ids = ["🚀" * 63 + end for end in ("🚀", "@1", "\0")]
     for id in ids:
@@ -203,8 +215,9 @@ def test_deletion(desk):
         desk.run("task-delete", request | {"expected_revision": before["revision"] + 1})
     with refused("bad_payload", "reason"):
         desk.run("task-delete", request | {"reason": ""})
-    with refused("already_exists"):
+    with refused("already_exists", "deleted") as caught:
         desk("task-create")
+    assert "revision" not in caught.value.details
     with refused("unknown_instance", receipt["archive_id"]):
         desk.show()
     assert size(desk.ledger) == written

@@ -155,6 +155,29 @@ def test_a_dispatch_sent_under_a_stale_mandate_is_stopped_by_a_second_rule(desk,
     with refused("guard_failed", "current_mandate"):
         desk("dispatch-mark", dispatch_id="d", state="sent")
 
+    with monkeypatch.context() as patch:
+        switch_off(patch, "current_mandate")
+        sent_seq = size(desk.ledger)
+        desk("dispatch-mark", dispatch_id="d", state="sent")
+    report = audit(desk.ledger.path, trust=desk.ledger.key)
+    assert not report.ok and "no_unresolved_dispatch" in report.error
+    # Even an auditor who overlooked the revision would stop at the sending.
+    switch_off(monkeypatch, "no_unresolved_dispatch")
+    report = audit(desk.ledger.path, trust=desk.ledger.key)
+    assert (report.ok, report.seq) == (False, sent_seq) and "current_mandate" in report.error
+
+
+def test_a_signed_dispatch_that_names_an_old_mandate_fails_verification(desk, tmp_path):
+    desk("mandate-revise")
+    desk("dispatch-prepare", dispatch_id="d")
+    forger = Forger(desk.ledger)
+    assert audit(forger.export(tmp_path / "honest")).ok
+    record = forger.records[-1]
+    assert (record["machine"], record["data"]["mandate_version"]) == ("dispatch", 2)
+    record["data"]["mandate_version"] = record["set"]["mandate_version"] = 1
+    report = audit(forger.export(tmp_path / "forged"), trust=desk.ledger.key)
+    assert (report.ok, report.seq) == (False, record["seq"])
+
 
 def test_only_a_task_can_move_the_other_machines(desk):
     desk.deliver("a")

@@ -20,7 +20,6 @@ def command(settings: Settings, read_only: bool) -> None:
         advice = "install it with: pip install --upgrade 'stateledger[mcp]'"
         raise Unavailable("missing_extra", f"this needs version 2 of the MCP SDK; {advice}")
     from ...mcp.access import Access
-    from ...mcp.server import serve
 
     context: click.Context | None = click.get_current_context()
     chose_role = False
@@ -29,4 +28,6 @@ def command(settings: Settings, read_only: bool) -> None:
         chose_role, context = chose_role or given, context.parent
     role = settings.role if chose_role else "agent"
     with Access(settings.sources, role, settings.actor, read_only=read_only) as access:
+        from ...mcp.server import serve  # The SDK is slow to load, so a missing ledger goes first.
+
         serve(access)

@@ -42,6 +42,8 @@ def command(
             raise click.UsageError("the filters and --after are for the list, not for one task")
         source, task_id = sources.split(key_of(id))
         with open_source(source) as ledger:
+            if not by_key:
+                task_id = _id_of(ledger, source, task_id)
             task = {"key": f"{source}:{task_id}", **show_task(ledger, task_id)}
         settings.print(task, lambda: _describe(task))
         return
@@ -50,6 +52,11 @@ def command(
     name = "key" if by_key else "id"
     page["next"] = page["next"] and page["tasks"][-1][name]
     settings.print(page, lambda: _describe_page(page, name, filters["attention"]))
+
+
+def _id_of(ledger: Ledger, source: str, name: str) -> str:
+    """A task's key will do for its id, unless it is another task's id."""
+    return name if ledger.find("task", name) else name.removeprefix(f"{source}:")
 
 
 def _describe_page(page: dict[str, Any], name: str, attention: bool) -> str:

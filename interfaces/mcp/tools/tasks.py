@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from stateledger.engine import Refused
 from stateledger.engine.fields import Type
 from stateledger.engine.refusals import unknown_instance
-from stateledger.projections.task_commands import triggers_of
+from stateledger.projections.task_commands import input_fields, triggers_of
 from stateledger.projections.task_records import describe_whole_task, existing_task
 from stateledger.projections.tasks import STATES, read_time, summary_of
-from stateledger.services.coordinator import Coordinator, input_fields
+from stateledger.services.coordinator import Coordinator
 from stateledger.services.sources import Sources
 from stateledger.services.task_pages import task_page
 
