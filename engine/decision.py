@@ -41,6 +41,16 @@ class World(Protocol):
         """None asks for the highest version. Raises `Refused` if it is not declared."""
 
 
+class Trace(Protocol):
+    """Is told what a decision does, while `scope` still shows what the rules saw."""
+
+    def tried(self, move: Move, scope: Scope, guard: Rule | None, stop: Stop | None) -> None:
+        """`guard` is the one that did not hold, `stop` any other obstacle. Neither: it is taken."""
+
+    def skipped(self, call: Call, scope: Scope) -> None:
+        """The follow-up's `when` did not hold."""
+
+
 class Step(msgspec.Struct, gc=False):
     event: Event
     """Its `prev` and `more` are left for the commit to fill in."""
@@ -51,12 +61,14 @@ class Step(msgspec.Struct, gc=False):
     work_left: int
 
 
-def decide(world: World, command: Command, seq: int, at: str) -> list[Step]:
+def decide(
+    world: World, command: Command, seq: int, at: str, trace: Trace | None = None
+) -> list[Step]:
     """The command's step and those of its follow-ups, in order. `world` is left as it was."""
-    step = _step(world, command, seq, at, MAX_WORK, None, None)
+    step = _step(world, command, seq, at, MAX_WORK, None, None, trace)
     if not step.move.calls:
         return [step]
-    cascade = _Cascade(world, step.work_left)
+    cascade = _Cascade(world, step.work_left, trace)
     cascade.add(step, command, None)
     return cascade.steps
 
@@ -69,6 +81,7 @@ def _step(
     work_left: int,
     cause: Event | None,
     call: Call | None,
+    trace: Trace | None,
 ) -> Step:
     machine, id, data = command.machine, command.id, command.data
     before = world.instance(machine, id)
@@ -81,13 +94,13 @@ def _step(
             _check_revision(command, before)
         if before is None or command.op != "fire":
             scope = Scope(world, work_left, command, data, {}, before, seq, at, cause)
-            return _first_step_of_version(world, program, scope, call)
+            return _first_step_of_version(world, program, scope, call, trace)
         state = before.state
         moves = program.moves[state].get(command.trigger)
         if moves is None:
             raise no_transition(command, before, program)
         scope = Scope(world, work_left, command, data, before.context, before, seq, at, cause)
-        move = _choose(moves, scope, call)
+        move = _choose(moves, scope, call, trace)
         changes = evaluate_all(move.assignments, scope, "set") if move.assignments else {}
         event = Event(
             seq, "", at, machine, id, before.revision + 1, command.trigger, state,
@@ -112,7 +125,9 @@ def _check_revision(command: Command, before: Instance | None) -> None:
         )
 
 
-def _first_step_of_version(world: World, program: Program, scope: Scope, call: Call | None) -> Step:
+def _first_step_of_version(
+    world: World, program: Program, scope: Scope, call: Call | None, trace: Trace | None
+) -> Step:
     """A start or a migration: its record names the version and holds the whole context."""
     command, before, cause = scope.command, scope.subject, scope.caused_by
     if before is None:
@@ -129,7 +144,7 @@ def _first_step_of_version(world: World, program: Program, scope: Scope, call: C
         scope.ctx = before.context
         carried = {name: scope.ctx[name] for name in program.context if name in scope.ctx}
         context = msgspec.json.decode(program.defaults) | carried
-    _choose([move], scope, call)
+    _choose([move], scope, call, trace)
     context = context | evaluate_all(move.assignments, scope, "set")
     check_context(program, context, context)
     event = Event(
@@ -151,7 +166,7 @@ def _migration(program: Program, instance: Instance) -> tuple[Move, str]:
     return move, states[instance.state]
 
 
-def _choose(moves: list[Move], scope: Scope, call: Call | None) -> Move:
+def _choose(moves: list[Move], scope: Scope, call: Call | None, trace: Trace | None) -> Move:
     """The first transition that fits the cause and the payload, and whose guards hold."""
     unfit: Stop | None = None
     failed: tuple[tuple[str, Rule], ...] = ()
@@ -168,9 +183,14 @@ def _choose(moves: list[Move], scope: Scope, call: Call | None) -> Move:
                     _check_handed_on(move, call, scope.data)
         except Mismatch as mismatch:
             path = mismatch.path("data")
-            unfit = unfit or Stop("bad_payload", f"{path}: {mismatch}", path=path)
+            misfit = Stop("bad_payload", f"{path}: {mismatch}", path=path)
+            if trace:
+                trace.tried(move, scope, None, misfit)
+            unfit = unfit or misfit
             continue
         except Stop as stop:
+            if trace:
+                trace.tried(move, scope, None, stop)
             if stop.code not in ("wrong_cause", "not_due"):
                 raise
             unfit = unfit or stop
@@ -178,14 +198,24 @@ def _choose(moves: list[Move], scope: Scope, call: Call | None) -> Move:
         for name, rule in move.guards:
             try:
                 if not rule.evaluate(scope):
+                    if trace:
+                        trace.tried(move, scope, rule, None)
                     failed += ((name, rule),)
                     break
             except RULE_FAILURES as error:
-                raise rule_failed(rule, name, error, scope) from None
+                broken = rule_failed(rule, name, error, scope)
+                if trace:
+                    trace.tried(move, scope, rule, broken)
+                raise broken from None
         else:
             if move.rank and move.rank > RANKS[scope.role]:
                 reason = f"it takes the role {move.declared.by}, and the caller is {scope.role}"
-                raise Stop("forbidden", reason, role=move.declared.by)
+                forbidden = Stop("forbidden", reason, role=move.declared.by)
+                if trace:
+                    trace.tried(move, scope, None, forbidden)
+                raise forbidden
+            if trace:
+                trace.tried(move, scope, None, None)
             return move
     raise unfit if unfit and not failed else guards_failed(list(failed), scope)
 
@@ -209,10 +239,11 @@ def _check_handed_on(move: Move, call: Call, data: dict[str, Any]) -> None:
 class _Cascade:
     """A command's follow-ups, and the world as its steps so far have left it."""
 
-    def __init__(self, world: World, work_left: int) -> None:
+    def __init__(self, world: World, work_left: int, trace: Trace | None) -> None:
         self.steps: list[Step] = []
         self.program = world.program
         self._world = world
+        self._trace = trace
         self._work_left = work_left
         self._changed: dict[tuple[str, str], Instance] = {}
 
@@ -242,6 +273,8 @@ class _Cascade:
         scope.work_left = self._work_left
         if call.when is not None and not evaluate(call.when, scope, "then.when"):
             self._work_left = scope.work_left
+            if self._trace:
+                self._trace.skipped(call, scope)
             return
         if len(self.steps) >= MAX_STEPS:
             reason = f"a command may take {MAX_STEPS} steps at most (limit: follow-ups)"
@@ -253,5 +286,5 @@ class _Cascade:
             evaluate_all(call.data, scope, "then.data"), cause.actor, cause.role, target.version,
         )  # fmt: skip
         seq = self.steps[-1].event.seq + 1
-        step = _step(self, command, seq, cause.at, scope.work_left, cause, call)
+        step = _step(self, command, seq, cause.at, scope.work_left, cause, call, self._trace)
         self.add(step, command, cause)
