@@ -14,9 +14,9 @@ from stateledger.eventstore.records import Event
 
 from . import commands
 from .bridge import Bridge, Growth
+from .callables import check_accepts, check_callable
 from .commands import Payload
 from .definition import CREATE
-from .effects import check_callable
 from .grouping import Grouping
 from .instance import Instance, detached
 from .ledger import CallerRole, Ledger, log_refusal
@@ -182,9 +182,11 @@ class AsyncLedger:
         Cancelling the caller cancels an async action, which leaves the effect uncertain.
         """
         check_callable(action, "action", may_be_async=True)
+        check_accepts(action, "action", args)
         deadline, bridge = Deadline(timeout_s), Bridge()
         if reconcile is not None:
             check_callable(reconcile, "reconcile", may_be_async=True)
+            check_accepts(reconcile, "reconcile", args)
             reconcile = bridge.blocking(reconcile)
         work = partial(
             self._ledger._effects.once, key, bridge.blocking(action), args, reconcile, deadline

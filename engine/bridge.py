@@ -8,7 +8,8 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import CancelledError, Executor
 from typing import TYPE_CHECKING, Any
 
-from .effects import NothingHappened, name_of_callable
+from .callables import name_of_callable
+from .effects import NothingHappened
 from .waiting import POLL_S, Deadline
 
 if TYPE_CHECKING:

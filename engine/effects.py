@@ -22,6 +22,8 @@ from stateledger.eventstore.telemetry import log
 from stateledger.eventstore.values import bad_value, check_id, clean, printable, show
 
 from .builtin import ensure_declared, is_declared
+from .callables import check_accepts, name_of_callable
+from .callables import check_callable as check_callable
 from .definition import CREATE
 from .instance import Instance
 from .local import Lock, known_host, local_file, this_host
@@ -73,6 +75,8 @@ class Effects:
         self._ledger._refuse_in_batch("once")
         check_id(key, "key")
         arguments = _encode_arguments(args)
+        check_accepts(action, "action", args)
+        check_accepts(reconcile, "reconcile", args)
         if not self._check_declared():
             from .system.effect import MACHINE
 
@@ -174,9 +178,12 @@ class Effects:
         args: Sequence[Any],
         reconcile: Callable[..., Any] | None,
     ) -> Any:
+        pid = os.getpid()
         try:
             result = action(*args)
         except BaseException as error:
+            if os.getpid() != pid:
+                raise  # A child that the action forked is leaving. The action goes on.
             # The type alone: an exception's text may hold a secret.
             reason = f"the action raised {name_of_callable(type(error))}"
             if not isinstance(error, Exception):
@@ -184,12 +191,12 @@ class Effects:
                 raise
             if _spend_proof(error) and self._ledger.role == "controller":
                 proof = f"{reason}: {printable(str(error))[:1000]}"
-                self._fire(claim.id, "deny", {"evidence": proof}, claim.revision)
-                raise
-            try:
-                effect = self._settle(claim, reason, reconcile, args)
-            except Uncertain as uncertain:
-                raise uncertain from uncertain.__cause__ or error
+                effect = self._conclude(claim, "deny", {"evidence": proof})
+            else:
+                try:
+                    effect = self._settle(claim, reason, reconcile, args)
+                except Uncertain as uncertain:
+                    raise uncertain from uncertain.__cause__ or error
             if effect.state != "happened":
                 raise
             return self._answer(effect)
@@ -239,8 +246,7 @@ class Effects:
             finding = None if reconcile is None else reconcile(*args)
             if finding is None:
                 raise _uncertain(effect, reason)
-            trigger, data = _finding(finding, reconcile)
-            return self._fire(effect.id, trigger, data, current.revision)
+            return self._conclude(current, *_finding(finding, reconcile))
         except Uncertain:
             raise
         except Exception as error:
@@ -248,6 +254,15 @@ class Effects:
                 error if isinstance(error, Error) else f"it raised {name_of_callable(type(error))}"
             )
             raise _uncertain(effect, f"{reason}, and reconcile did not settle it: {why}") from error
+
+    def _conclude(self, effect: Instance, trigger: str, data: dict[str, Any]) -> Instance:
+        """Confirming takes no lock, so someone may have been quicker. Their word stands."""
+        try:
+            return self._fire(effect.id, trigger, data, effect.revision)
+        except Refused:
+            if (current := self._ledger.get(EFFECT, effect.id)).state != "happened":
+                raise
+            return current
 
     def _doubt(self, claim: Instance, reason: str) -> None:
         log(logging.WARNING, "effect_uncertain", id=claim.id, attempt=claim.context["attempt"])
@@ -269,15 +284,9 @@ class Effects:
 
     def _check_arguments(self, effect: Instance, arguments: bytes) -> None:
         seq = effect.context["arguments_seq"]
-        try:
-            if self._ledger.content(seq, "arguments") == arguments:
-                return
-        except Refused as refused:
-            if refused.code == "erased":
-                return
-            raise
-        message = f"the key {show(effect.id)} was used with other arguments (record {seq})"
-        raise Refused("conflict", message, key=effect.id, seq=seq)
+        if self._ledger.content(seq, "arguments") != arguments:
+            message = f"the key {show(effect.id)} was used with other arguments (record {seq})"
+            raise Refused("conflict", message, key=effect.id, seq=seq)
 
     def _fire(
         self, key: str, trigger: str, data: dict[str, Any], revision: int | None = None
@@ -363,19 +372,3 @@ def _finding(finding: object, reconcile: object) -> tuple[str, dict[str, Any]]:
         raise bad_value("reconcile", problem)
     evidence = finding.get("evidence", f"found by {name_of_callable(reconcile)}")
     return _verdict(finding.get("happened"), finding.get("result", UNSET), evidence)
-
-
-def name_of_callable(function: object) -> str:
-    """Never its `repr`, in which a `partial` shows its arguments."""
-    name = getattr(function, "__qualname__", None)
-    is_usable = isinstance(name, str) and name.strip()
-    return printable(str(name) if is_usable else type(function).__qualname__)[:200]
-
-
-def check_callable(function: object, name: str, *, may_be_async: bool = False) -> None:
-    from inspect import iscoroutinefunction
-
-    if not callable(function):
-        raise bad_value(name, f"must be callable, not {type(function).__name__}")
-    if not may_be_async and iscoroutinefunction(function):
-        raise bad_value(name, "is an async function, which only AsyncLedger.once can await")

@@ -26,6 +26,7 @@ class Lock:
         self.file: FileIO | None = None
         self._path = path
         self._keep_file = keep_file
+        self._pid = os.getpid()
 
     def acquire(self, timeout_s: float = 0) -> bool:
         deadline = time.monotonic() + timeout_s
@@ -43,6 +44,8 @@ class Lock:
         if file is None:
             return
         with file:
+            if os.getpid() != self._pid:
+                return  # A forked child shares the lock, and would free it under its parent.
             if sys.platform != "win32":
                 self._remove()
             _unlock(file)

@@ -86,8 +86,12 @@ class Subscription:
 
     def __exit__(self, kind: object, *exception: object) -> None:
         if kind is not None:
-            self._unsaved = None  # The event in hand was not dealt with.
+            self._hand_back()
         self.close()
+
+    def _hand_back(self) -> None:
+        """The event in hand was not dealt with, so a named consumer gets it again."""
+        self._unsaved = None
 
     def _fill(self) -> bool:
         """False if it has caught up."""

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from stateledger.eventstore.telemetry import log
 from stateledger.eventstore.values import bad_value, show
 
+from .callables import name_of_callable
 from .definition import STAY
-from .effects import name_of_callable
 from .errors import bad_declaration
 
 Path = tuple[str, ...]

@@ -120,6 +120,9 @@ async def test_once_awaits_on_the_loop_and_runs_plain_actions_off_it(ledger):
 
     assert await asyncio.gather(*(ledger.once("a", send, "x") for _ in range(5))) == ["x"] * 5
     assert calls == [threading.current_thread()]
+    with refused("bad_value", "text"):
+        await ledger.once("no-text", send)
+    assert await ledger.find("effect", "no-text") is None
     assert await ledger.once("b", threading.get_ident) != threading.get_ident()
     assert (await ledger.get("effect", "a")).context["action"].endswith("send")
 

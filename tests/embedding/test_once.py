@@ -1,12 +1,13 @@
 import json
+import os
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import partial, wraps
 
 import pytest
 
-from stateledger.engine import Error, Ledger, Machine, NothingHappened, Uncertain
+from stateledger.engine import Error, Ledger, Machine, NothingHappened, Unavailable, Uncertain
 from stateledger.services.backup import backup, restore, resume
 from support import cli, cli_json, copy_of, python, refused, size
 
@@ -237,6 +238,72 @@ def test_an_erased_effect_is_not_called_again(empty):
         empty.once("mail", never, 1)
 
 
+def test_an_erased_key_gets_no_new_attempt_with_other_arguments(empty):
+    make_uncertain(empty, "mail", "ann")
+    empty.erase("effect", "mail", reason="asked")
+    empty.resolve("mail", happened=False, evidence="not in the outbox")
+    with refused("erased"):
+        empty.once("mail", never, "bob")
+
+
+FORKER = """
+import os, sys
+from stateledger.engine import Ledger
+def send():
+    if not (child := os.fork()):
+        sys.exit() if sys.argv[2] == "exits" else 1 / 0
+    os.waitpid(child, 0)
+    print("sending", flush=True)
+    return sys.stdin.readline()
+with Ledger.open(sys.argv[1]) as ledger:
+    ledger.once("mail", send, reconcile=lambda: False)
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.parametrize("ending", ["exits", "raises"])
+def test_a_forked_child_that_ends_leaves_the_claim_to_its_parent(empty, ending):
+    with python(FORKER, empty.path, ending, stdin=subprocess.PIPE) as claimant:
+        assert claimant.stdout.readline() == "sending\n"
+        with refused("running"):
+            empty.resolve("mail", happened=False, evidence="it took too long")
+        claimant.communicate("sent")
+    assert empty.once("mail", never) == "sent"
+    assert triggers(empty) == ["create", "record"]
+
+
+def test_a_confirmation_that_overtakes_a_finding_or_a_proof_is_the_answer(empty):
+    def confirm(key):
+        empty.resolve(key, happened=True, result="seen", evidence="in the outbox")
+        return False
+
+    def turned_away(key):
+        confirm(key)
+        raise NothingHappened("connection refused")
+
+    assert empty.once("a", fail, "a", reconcile=confirm) == "seen"
+    assert empty.once("b", turned_away, "b") == "seen"
+
+
+def test_a_result_whose_commit_fails_causes_no_second_call(empty):
+    doomed = Ledger.open(empty.path)
+    with pytest.raises(Uncertain, match="returned, but that could not be recorded") as caught:
+        doomed.once("mail", doomed.close)
+    assert isinstance(caught.value.__cause__, Unavailable)
+    with pytest.raises(Uncertain):
+        empty.once("mail", never)
+
+
+def test_a_function_that_takes_the_arguments_is_not_refused(empty):
+    @wraps(lambda connection, text: None)
+    def with_connection(*args):
+        return 1
+
+    assert empty.once("wrapped", with_connection, "text") == 1
+    assert empty.once("default", lambda a, b=2, *, c=3: a + b + c, 1) == 6
+    assert empty.once("built-in", partial(max, 3), 4) == 4
+
+
 def test_another_hosts_claim_is_never_taken_for_crashed(empty):
     empty.once("first", int)
     empty.start("effect", "mail", {"action": "send", "host": "far", "arguments": "[]"})
@@ -265,7 +332,14 @@ def test_bad_input_writes_no_claim(empty):
     async def coroutine():
         pass
 
+    def generator():
+        yield
+
     for code, call in [
+        ("bad_value", partial(empty.once, "k", generator)),
+        ("bad_value", partial(empty.once, "k", lambda to: None, "ann", "hello")),
+        ("bad_value", partial(empty.once, "k", partial(lambda to, *, text: None, "ann"))),
+        ("bad_value", partial(empty.once, "k", never, "ann", reconcile=lambda: None)),
         ("limit", partial(empty.once, "", never)),
         ("bad_value", partial(empty.once, 7, never)),
         ("bad_value", partial(empty.once, "k", "not callable")),

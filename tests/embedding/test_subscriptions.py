@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import tracemalloc
@@ -121,6 +122,16 @@ def test_wait(ledger):
     assert in_passing.poll().revision == 2
     with refused("finished", "merged"):
         ledger.wait("review", "r", "draft")
+
+
+def test_tail_keeps_a_consumers_event_that_nobody_read(ledger):
+    tail = ("--ledger", ledger.path, "tail", "--consumer", "mailer")
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer) as unread:
+        command = [sys.executable, "-m", "stateledger.interfaces.cli", *tail]
+        subprocess.run(command, stdout=unread, check=True)
+    assert cli_json(*tail)["events"][0]["seq"] == 0
 
 
 def test_tail(ledger):

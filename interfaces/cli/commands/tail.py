@@ -43,6 +43,7 @@ def command(
             for event in events:
                 settings.print(event, _line(event))
                 if is_unread():
+                    events._hand_back()
                     break
 
 
