@@ -24,6 +24,8 @@ from stateledger.projections.builtin import BUILT_IN
 from stateledger.projections.checks import views_check
 from stateledger.projections.views import drop_views, view_path
 
+from .repository.check import GitCheck
+
 __all__ = ["audit", "rebuild"]
 
 
@@ -39,9 +41,9 @@ def audit(
     checks: Sequence[Check] = (),
     progress: Progress | None = None,
 ) -> Report:
-    """Like `verify`, and also checks the built-in views, `views` and the shipped definitions."""
+    """Like `verify`, and also checks the built-in views, `views`, shipped definitions and Git."""
     with views_check(Path(path), [*BUILT_IN, *views]) as stored_views:
-        every: list[Check] = [stored_views, _ShippedCheck(), *checks]
+        every: list[Check] = [stored_views, _ShippedCheck(), GitCheck(Path(path)), *checks]
         return verify(
             path,
             trust=trust,

@@ -24,7 +24,7 @@ from .report import Check, Progress, Replayed, Report, reporting
 from .subjects import Subject, open_subject
 
 # What only a higher layer can check. `stateledger.services.audit` brings these.
-_HIGHER_TOPICS = ("views", "shipped definitions")
+_HIGHER_TOPICS = ("views", "shipped definitions", "the Git repository")
 
 
 def verify(

@@ -1,0 +1,62 @@
+from typing import Any
+
+import click
+
+from stateledger.eventstore.values import printable
+
+from ..output import table
+from ..repository import reading
+from ..settings import Settings, subcommand, subgroup
+
+command = subgroup("changeset", "Collect a workspace's changes, read them, and apply them.")
+
+
+@subcommand("collect", writes=True, group=command)
+@click.argument("view_id")
+def collect(settings: Settings, view_id: str) -> None:
+    """Record and seal what was added, changed and deleted in a view's workspace."""
+    from stateledger.services.repository import collect_changeset
+
+    with settings.open() as ledger:
+        changeset = collect_changeset(ledger, view_id)
+    settings.print(changeset, lambda: _describe(changeset))
+
+
+@subcommand("show", group=command)
+@click.argument("changeset_id")
+def show(settings: Settings, changeset_id: str) -> None:
+    """Print a changeset's files, violations and diff."""
+    from stateledger.services.repository import show_changeset
+
+    with reading(settings) as ledger:
+        changeset = show_changeset(ledger, changeset_id)
+    diff = changeset["diff"].expandtabs(4).removesuffix("\n")
+    settings.print(changeset, lambda: _describe(changeset) + (f"\n\n{diff}" if diff else ""))
+
+
+@subcommand("apply", writes=True, group=command)
+@click.argument("changeset_id")
+def apply(settings: Settings, changeset_id: str) -> None:
+    """Check a changeset, and make it the next trusted commit.
+
+    The working directory, the index and HEAD are never touched, and no hook or filter runs.
+    """
+    from stateledger.services.repository import apply_changeset
+
+    with settings.open() as ledger:
+        result = apply_changeset(ledger, changeset_id)
+    done = "was already applied" if result["already_applied"] else "is applied"
+    settings.print(result, f"changeset {printable(changeset_id)} {done}, as {result['commit']}")
+
+
+def _describe(changeset: dict[str, Any]) -> str:
+    name = f"changeset {changeset['changeset_id']} of view {changeset['view_id']}"
+    commit = f", as {changeset['commit']}" if changeset["commit"] else ""
+    rows = [(change["kind"], change["path"]) for change in changeset["changes"]]
+    lines = [printable(f"{name}: {changeset['state']}{commit}")]
+    lines.append(table(None, rows, "  ") or "  no changes")
+    if count := changeset["violation_count"]:
+        listed = [(each["path"], each["reason"]) for each in changeset["violations"]]
+        lines += [f"It can't be applied, for {count} violation(s):", table(None, listed, "  ")]
+        lines += [f"  and {count - len(listed)} more"] if count > len(listed) else []
+    return "\n".join(lines)

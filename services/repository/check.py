@@ -1,0 +1,154 @@
+"""Verification's Git check: the trusted ref and commits against the ledger. See specs/git.md."""
+
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from stateledger.engine import Error, Event, Instance, Invalid, Ledger, Report, Unavailable
+from stateledger.engine.system import CATALOG, LEDGER
+from stateledger.eventstore.exports import Export
+from stateledger.eventstore.values import printable, show
+from stateledger.machines import shipped
+from stateledger.machines.repository import ID
+
+from .git import REF, Git
+from .policy import PathPolicy
+from .records import digest_of, open_git
+from .trees import Change, Edit, Tree, read_commit
+from .trusted_ref import describe_unfinished, ref_fault
+
+_MACHINES = ("repository", "view", "changeset")
+
+
+class _Applied(NamedTuple):
+    seq: int
+    parent: str
+    commit: str
+    changes: list[Change]
+
+
+class GitCheck:
+    topic = "the Git repository"
+    machines = (CATALOG, LEDGER, *_MACHINES)
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._is_shipped: dict[str, bool] = {}
+        self._is_held = False
+        self._repository: Instance | None = None
+        self._policy = PathPolicy()
+        self._collected: dict[str, list[Change]] = {}
+        self._begun: dict[str, int] = {}
+        self._applied: list[_Applied] = []
+
+    def observe(self, event: Event, instance: Instance) -> None:
+        if event.machine == LEDGER:
+            self._is_held = instance.state != "live"
+        elif event.machine == CATALOG:
+            if event.id in _MACHINES:
+                is_shipped = event.data["digest"] == shipped(event.id).digest
+                self._is_shipped[event.id] = is_shipped and self._is_shipped.get(event.id, True)
+        elif all(map(self._is_shipped.get, _MACHINES)):
+            self._observe_step(event, instance)
+
+    def _observe_step(self, event: Event, instance: Instance) -> None:
+        context, step = instance.context, (event.machine, event.trigger)
+        if event.machine == "repository":
+            self._repository = instance
+            if event.trigger == "track":
+                self._policy = PathPolicy(context["reserved"])
+            elif event.trigger == "summarize":
+                self._check_paths([event.data["path"]], event)
+        elif step == ("view", "open"):
+            self._check_paths(context["read"] + context["write"], event)
+        elif step == ("changeset", "create"):
+            changes = self._collected[event.id] = event.data["changes"]
+            self._check_paths([change["path"] for change in changes], event)
+            if digest_of(changes) != context["digest"]:
+                raise Invalid("bad_changeset", "its digest is not that of its changes", event.seq)
+        elif step == ("changeset", "begin"):
+            self._begun[event.id] = event.seq
+        elif step == ("changeset", "finish"):
+            seq, changes = self._begun.pop(event.id), self._collected.pop(event.id)
+            self._applied.append(_Applied(seq, context["parent"], context["commit"], changes))
+
+    def _check_paths(self, paths: list[str], event: Event) -> None:
+        for path in paths:
+            if problem := self._policy.problem(path):
+                message = f"the path {show(path, 300)} breaks the path policy: {problem}"
+                raise Invalid("bad_path", message, event.seq, path=path)
+
+    def finish(self, report: Report) -> None:
+        if any(self._is_shipped.values()) and not all(map(self._is_shipped.get, _MACHINES)):
+            report.not_checked.append(f"{self.topic}: its machines are not the shipped ones")
+            return
+        if self._repository is None or self._repository.state == "requested":
+            return
+        repository = self._repository.context
+        report.checked.append("every granted and changed path against the path policy")
+        try:
+            with open_git(repository) as git:
+                self._check_ref(git, repository, self._repository.seq, report)
+                read_commit(git, repository["head"] or repository["pending"])
+                for applied in self._applied:
+                    self._check_commit(git, applied)
+        except Unavailable as error:
+            if error.code == "bad_object":
+                raise Invalid(error.code, error.message, **error.details) from None
+            absent = f"it is absent from {printable(repository['path'])}"
+            why = absent if error.code == "no_repository" else error.message
+            report.not_checked.append(f"{self.topic}: {why}")
+            return
+        report.checked.append(f"{len(self._applied)} trusted commit(s) against their changesets")
+
+    def _check_ref(self, git: Git, repository: dict[str, Any], seq: int, report: Report) -> None:
+        head, pending = repository["head"], repository["pending"]
+        expected = head or pending
+        found = git.trusted()
+        if pending is not None and found in (head, pending):
+            report.not_checked.append(f"{REF}: {describe_unfinished(repository)}")
+        elif found == expected or (found and self._was_applied_since(found, seq)):
+            report.checked.append(f"{REF} against the ledger")
+        elif found and self._is_a_copy() and _descends(git, found, expected):
+            report.not_checked.append(f"{REF}: it has moved on since this copy of the ledger")
+        else:
+            message = ref_fault(git, found, expected)
+            raise Invalid("ref_moved", message, found=found, expected=expected)
+
+    def _is_a_copy(self) -> bool:
+        return self._is_held or Export.is_at(self._path)
+
+    def _was_applied_since(self, commit: str, seq: int) -> bool:
+        """A writer may have moved the ref while the snapshot was replayed."""
+        if Export.is_at(self._path):
+            return False
+        with Ledger.open(self._path, readonly=True) as ledger:
+            later = ledger.history("repository", ID, after=seq)
+        return any(event.data.get("commit") == commit for event in later)
+
+    def _check_commit(self, git: Git, applied: _Applied) -> None:
+        def fault(problem: str) -> Invalid:
+            message = f"the trusted commit {printable(applied.commit)} {problem}"
+            return Invalid("bad_commit", message, applied.seq, commit=applied.commit)
+
+        commit = read_commit(git, applied.commit)
+        if commit.parents != [applied.parent]:
+            raise fault(f"does not have {applied.parent} as its one parent")
+        for change in applied.changes:
+            after = change["after"]
+            if after and sha256(git.read("blob", after["blob"])).hexdigest() != after["sha256"]:
+                raise fault(f"holds other content at {show(change['path'], 300)}")
+        edit = Edit(Tree(git, applied.parent, self._policy), applied.changes)
+        if edit.conflicts or edit.root != commit.tree:
+            raise fault("does not differ from its parent by exactly its changeset")
+        for id in edit.objects:
+            git.read("tree", id)
+
+
+def _descends(git: Git, commit: str, ancestor: str) -> bool:
+    try:
+        while commit != ancestor:
+            (commit,) = read_commit(git, commit).parents
+    except (Error, ValueError):
+        return False
+    return True

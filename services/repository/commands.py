@@ -1,0 +1,126 @@
+"""A caller's side of tracking, views and changesets. Each returns JSON."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from stateledger.engine import Ledger, Refused
+from stateledger.eventstore.files import new_directory
+from stateledger.eventstore.text import StrPath
+from stateledger.eventstore.values import bad_value
+
+from ..key_holder import perform
+from . import records
+from .diffs import diff_of
+from .git import REF
+from .operations import check_grant
+from .policy import ALWAYS_RESERVED
+from .trusted_ref import describe_unfinished, ref_fault
+from .workspace import check_place, fill
+
+Result = dict[str, Any]
+
+
+def track_repository(ledger: Ledger, path: StrPath) -> Result:
+    """Trust the repository's current commit, and create the trusted ref there."""
+    return _perform(ledger, "track", path=os.path.realpath(path))
+
+
+def repository_status(ledger: Ledger) -> Result:
+    """`problem` is None when the ref is where the ledger says."""
+    repository = records.tracked(ledger)
+    with records.open_git(repository) as git:
+        found, head = git.trusted(), repository["head"]
+        problem = describe_unfinished(repository)
+        if problem is None and found != head:
+            problem = ref_fault(git, found, head)
+    return {"path": repository["path"], "ref": REF, "commit": head, "problem": problem}
+
+
+def create_view(
+    ledger: Ledger, out: StrPath, *, read: Iterable[str] = (), write: Iterable[str] = ()
+) -> Result:
+    """Fill the empty or absent directory `out` from the trusted commit, and record the grant."""
+    if isinstance(read, str) or isinstance(write, str):
+        raise bad_value("read and write", "must be lists of paths")
+    records.require_controller(ledger, "creating a view")
+    workspace, read, write = os.path.realpath(out), list(read), list(write)
+    while True:
+        _finish_move(ledger)
+        repository = records.tracked(ledger)
+        try:
+            return _create_view(ledger, repository, workspace, read, write)
+        except Refused as refused:
+            if refused.code != "conflict" or records.tracked(ledger)["head"] == repository["head"]:
+                raise
+
+
+def _create_view(
+    ledger: Ledger, repository: dict[str, Any], workspace: str, read: list[str], write: list[str]
+) -> Result:
+    check_place(workspace, ledger.path, repository["git_dir"])
+    with records.open_git(repository) as git:
+        tree = records.trusted_tree(git, repository)
+        grant = {
+            name: sorted(set(map(tree.policy.typed, paths)))
+            for name, paths in (("read", read), ("write", write))
+        }
+        check_grant(tree, **grant)
+        files = tree.files(grant["read"] + grant["write"])
+        claim = ALWAYS_RESERVED[0]
+        with new_directory(Path(workspace), claim):
+            fill(workspace, git, files)
+            for path in write:
+                # Where a new file will go. A final slash asks for a new folder.
+                if tree.find(tree.policy.typed(path)) is None:
+                    Path(workspace, path.rpartition("/")[0]).mkdir(parents=True, exist_ok=True)
+            Path(workspace, claim).rmdir()
+            base = repository["head"] or repository["pending"]
+            view = _perform(ledger, "view", workspace=workspace, base=base, **grant)
+    return view | {"file_count": len(files)}
+
+
+def revoke_view(ledger: Ledger, view_id: str) -> Result:
+    """None of its changesets can be applied afterwards. The workspace is left as it is."""
+    records.require_controller(ledger, "revoking a view")
+    view = records.instance(ledger, "view", view_id)
+    if view.state != "revoked":
+        view = ledger.fire("view", view_id, "revoke")
+    return records.describe_view(view)
+
+
+def list_views(ledger: Ledger) -> list[Result]:
+    """Oldest first."""
+    records.tracked(ledger)
+    views = map(records.describe_view, ledger.instances("view"))
+    return sorted(views, key=lambda view: view["created_seq"])
+
+
+def show_view(ledger: Ledger, view_id: str) -> Result:
+    return records.describe_view(records.instance(ledger, "view", view_id))
+
+
+def collect_changeset(ledger: Ledger, view_id: str) -> Result:
+    """Record and seal what differs in a view's workspace. An agent may."""
+    return _perform(ledger, "collect", id=view_id)
+
+
+def show_changeset(ledger: Ledger, changeset_id: str) -> Result:
+    changeset = records.instance(ledger, "changeset", changeset_id)
+    return records.describe_changeset(ledger, changeset) | {"diff": diff_of(ledger, changeset)}
+
+
+def apply_changeset(ledger: Ledger, changeset_id: str) -> Result:
+    """Make a changeset the next trusted commit. Applied again, it gives the same commit."""
+    return _perform(ledger, "apply", id=changeset_id)
+
+
+def _finish_move(ledger: Ledger) -> None:
+    if records.tracked(ledger)["pending"] is not None:
+        perform(ledger, "git.finish", {})
+
+
+def _perform(ledger: Ledger, operation: str, **arguments: Any) -> Result:
+    result: Result = perform(ledger, f"git.{operation}", arguments)
+    return result

@@ -1,0 +1,262 @@
+"""The `git` program, run so that nothing in a repository or the environment can steer it.
+
+Only plumbing that handles raw objects and refs is used: no index, no attributes, no filters.
+"""
+
+import hashlib
+import os
+import shutil
+import struct
+import subprocess
+import tempfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import IO, NamedTuple, Self
+
+from stateledger.engine import Refused, Unavailable
+from stateledger.eventstore.values import printable
+
+REF = "refs/stateledger/trusted"
+
+_SETTINGS = (
+    f"core.hooksPath={os.devnull}",
+    "core.fsmonitor=false",
+    "core.fsync=all",
+    "core.fsyncMethod=fsync",
+    "core.filesRefLockTimeout=2000",
+    "core.warnAmbiguousRefs=false",
+    "safe.directory=*",
+)
+_ENVIRONMENT = {
+    "LC_ALL": "C",
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    # A partial clone would fetch a missing object, by a program that its config names.
+    "GIT_NO_LAZY_FETCH": "1",
+    "GIT_ALLOW_PROTOCOL": "",
+    "GIT_COMMITTER_NAME": "stateledger",
+    "GIT_COMMITTER_EMAIL": "stateledger@localhost",
+}
+_PACK_TYPES = {"commit": 1, "tree": 2, "blob": 3}
+_MOST_LOOSE_OBJECTS = 100
+
+
+class Object(NamedTuple):
+    kind: str
+    body: bytes | memoryview
+
+
+class Located(NamedTuple):
+    path: str
+    git_dir: str
+    commit: str | None
+
+
+class Git:
+    """One repository. Every object that it returns has been checked against its id."""
+
+    def __init__(self, git_dir: str, any_id: str) -> None:
+        """`any_id` is an id of this repository: its length tells the hash function."""
+        self.git_dir = git_dir
+        self.id_bytes = len(any_id) // 2
+        self.new_hash = hashlib.sha256 if self.id_bytes == 32 else hashlib.sha1
+        self._reader: _Process | None = None
+        self._stack = ExitStack()
+        if not os.path.isfile(os.path.join(git_dir, "HEAD")):
+            advice = "if it has moved, `stateledger repo track` takes its new place"
+            raise Unavailable("no_repository", f"{printable(git_dir)} is absent; {advice}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stack.close()
+
+    def id_of(self, kind: str, body: bytes | memoryview) -> str:
+        digest = self.new_hash(f"{kind} {len(body)}\0".encode())
+        digest.update(body)
+        return digest.hexdigest()
+
+    def read(self, kind: str, id: str) -> bytes:
+        if self._reader is None:
+            self._reader = self._stack.enter_context(self._start("cat-file", "--batch"))
+        self._reader.send(f"{_checked(id)}\n")
+        return self._receive(self._reader, kind, id)
+
+    def read_blobs(self, ids: Sequence[str]) -> Iterator[bytes]:
+        """In order, without a round trip for each."""
+        with tempfile.TemporaryFile() as wanted:
+            wanted.write("".join(f"{id}\n" for id in ids).encode())
+            wanted.seek(0)
+            with self._start("cat-file", "--batch", "--buffer", stdin=wanted) as process:
+                for id in ids:
+                    yield self._receive(process, "blob", id)
+
+    def write(self, objects: dict[str, Object]) -> None:
+        """Synced, and read back: Git keeps an object that is already there, whatever it holds."""
+        is_few = len(objects) < _MOST_LOOSE_OBJECTS
+        digest = self.new_hash()
+        with tempfile.TemporaryFile() as pack:
+            for piece in _packed(objects):
+                digest.update(piece)
+                pack.write(piece)
+            pack.write(digest.digest())
+            pack.seek(0)
+            arguments = ("unpack-objects", "-q") if is_few else ("index-pack", "--stdin")
+            with self._start(*arguments, stdin=pack) as process:
+                process.finish()
+        for id, each in objects.items():
+            self.read(each.kind, id)
+
+    def trusted(self) -> str | None:
+        """Where the ref points: a commit's id, or the ref that someone has made it stand for."""
+        # This does not read the commit, so a ref that points at nothing is still reported.
+        with self._start("rev-parse", REF, "--symbolic-full-name", REF, "--") as git:
+            answer = os.fsdecode(git.output.read()).split()
+        if answer[2:] == ["--"]:
+            return answer[0] if answer[1] == REF else answer[1]
+        with self._start("rev-parse", "--git-dir") as git:
+            git.finish()  # Raises if it is the repository that Git can't read, and not the ref.
+        return None
+
+    @contextmanager
+    def moving_ref(self, old: str | None, new: str) -> Iterator[None]:
+        """Compare-and-swap. The ref is locked at `old` during the block, and moves as it ends.
+
+        If the block fails or this process dies, Git sees its input end and lets the lock go.
+        """
+        self._refuse_configured_hooks()
+        update = f"update {REF} {_checked(new)} {_checked(old or '0' * len(new))}"
+        with self._start("update-ref", "--no-deref", "--stdin") as process:
+            process.send(f"start\n{update}\nprepare\n")
+            process.expect(b"start: ok\n", b"prepare: ok\n")
+            yield
+            process.send("commit\n")
+            process.expect(b"commit: ok\n")
+
+    def _refuse_configured_hooks(self) -> None:
+        """`core.hooksPath` turns off the hooks that are files, not those named in a config."""
+        with self._start("config", "--get-regexp", r"^hook\.", "reference-transaction") as git:
+            if found := git.output.read():
+                setting = printable(os.fsdecode(found.split()[0]))
+                problem = f"the repository's config sets {setting}, a hook that would run"
+                raise Refused("hook_configured", f"{problem} when the trusted ref moves; unset it")
+
+    def _start(self, *arguments: str, stdin: IO[bytes] | None = None) -> "_Process":
+        return _Process([f"--git-dir={self.git_dir}", *arguments], stdin)
+
+    def _receive(self, process: "_Process", kind: str, id: str) -> bytes:
+        header = process.output.readline().split()
+        if len(header) == 3:
+            body = process.output.read(int(header[2]))
+            process.output.read(1)
+            if self.id_of(kind, body) == id:
+                return body
+        problem = f"the {kind} {id} is missing or altered in {printable(self.git_dir)}"
+        why = "" if header else f": {process.failure().message}"
+        raise Unavailable("bad_object", problem + why, object=id)
+
+
+def locate(path: str) -> Located:
+    """The repository whose root is `path`, and its current commit."""
+
+    def ask(*arguments: str) -> str:
+        with _Process(["-C", path, "rev-parse", *arguments], None) as process:
+            return process.finish().removesuffix("\n")
+
+    try:
+        git_dir = ask("--path-format=absolute", "--git-common-dir")
+        root = git_dir if ask("--is-bare-repository") == "true" else ask("--show-toplevel")
+    except Unavailable as error:
+        if error.code != "git_failed":
+            raise
+        raise Refused("no_repository", f"{printable(path)} is no repository: {error}") from None
+    if not os.path.samefile(root, path):
+        problem = f"{printable(path)} is not a repository's root"
+        raise Refused("no_repository", f"{problem}; it lies in {printable(root)}")
+    commit = None
+    with suppress(Unavailable):
+        commit = ask("--verify", "--quiet", "HEAD^{commit}")
+    return Located(os.path.realpath(root), os.path.realpath(git_dir), commit)
+
+
+class _Process:
+    def __init__(self, arguments: list[str], stdin: IO[bytes] | None) -> None:
+        program = shutil.which("git")
+        if program is None:
+            raise Unavailable("no_git", "the git program is not on PATH; install Git 2.36 or newer")
+        settings = [word for setting in _SETTINGS for word in ("-c", setting)]
+        # A file, not a pipe: however much Git complains, it never waits for a reader.
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        self._process = subprocess.Popen(
+            [os.path.abspath(program), "--no-pager", *settings, *arguments],
+            stdin=stdin or subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            env=_ENVIRONMENT,
+            cwd=os.sep,
+            bufsize=1 << 16,
+            # So that a signal to this process's group leaves Git to drop its lock on the ref.
+            start_new_session=True,
+        )
+        assert self._process.stdout is not None
+        self.output = self._process.stdout
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._end()
+        self._errors.close()
+
+    def send(self, text: str) -> None:
+        assert self._process.stdin is not None
+        try:
+            self._process.stdin.write(text.encode())
+            self._process.stdin.flush()
+        except (BrokenPipeError, ValueError):
+            raise self.failure() from None
+
+    def expect(self, *lines: bytes) -> None:
+        if any(self.output.readline() != line for line in lines):
+            raise self.failure()
+
+    def finish(self) -> str:
+        output = self.output.read()
+        if self._process.wait():
+            raise self.failure()
+        return os.fsdecode(output)
+
+    def failure(self) -> Unavailable:
+        self._end()
+        self._errors.seek(0)
+        said = " ".join(self._errors.read(1000).decode(errors="replace").split())
+        return Unavailable("git_failed", f"git says: {printable(said) or 'nothing'}")
+
+    def _end(self) -> None:
+        for pipe in filter(None, (self._process.stdin, self.output)):
+            with suppress(BrokenPipeError):
+                pipe.close()
+        self._process.wait()
+
+
+def _checked(id: str) -> str:
+    """An id may come from a stranger's ledger, and goes into Git's input."""
+    if len(id) not in (40, 64) or id.strip("0123456789abcdef"):
+        raise Unavailable("bad_object", f"{printable(id[:64])} is not an object's id")
+    return id
+
+
+def _packed(objects: dict[str, Object]) -> Iterator[bytes]:
+    """A version 2 pack, without its checksum."""
+    yield struct.pack(">4sII", b"PACK", 2, len(objects))
+    for kind, body in objects.values():
+        header, rest = bytearray([_PACK_TYPES[kind] << 4 | len(body) & 15]), len(body) >> 4
+        while rest:
+            header[-1] |= 128
+            header.append(rest & 127)
+            rest >>= 7
+        yield bytes(header)
+        yield zlib.compress(body, 1)

@@ -1,0 +1,116 @@
+"""What the ledger holds about the repository, its views and its changesets."""
+
+from hashlib import sha256
+from typing import Any
+
+from stateledger.engine import Event, Instance, Ledger, Refused, Unavailable
+from stateledger.engine.system import CATALOG
+from stateledger.eventstore.errors import damaged
+from stateledger.eventstore.records import canonical
+from stateledger.eventstore.values import check_id, show
+from stateledger.machines import shipped
+from stateledger.machines.repository import ID
+
+from .git import Git
+from .policy import PathPolicy
+from .trees import Change, Tree
+
+
+def find_repository(ledger: Ledger) -> Instance | None:
+    """None until one is tracked. A user's own machine of this name is not the built-in one."""
+    found = ledger.find("repository", ID)
+    if found is None or found.state == "requested":
+        return None
+    declared = ledger.get(CATALOG, "repository").context["versions"][str(found.version)]
+    return found if declared["digest"] == shipped("repository").digest else None
+
+
+def tracked(ledger: Ledger) -> dict[str, Any]:
+    if (found := find_repository(ledger)) is None:
+        advice = "`stateledger repo track PATH` begins"
+        raise Refused("not_tracked", f"this ledger tracks no repository; {advice}")
+    return found.context
+
+
+def instance(ledger: Ledger, machine: str, id: str) -> Instance:
+    check_id(id)
+    tracked(ledger)
+    return ledger.get(machine, id)
+
+
+def open_git(repository: dict[str, Any]) -> Git:
+    return Git(repository["git_dir"], repository["head"] or repository["pending"])
+
+
+def trusted_tree(git: Git, repository: dict[str, Any], commit: str | None = None) -> Tree:
+    commit = commit or repository["head"] or repository["pending"]
+    return Tree(git, commit, PathPolicy(repository["reserved"]))
+
+
+def require_controller(ledger: Ledger, act: str) -> None:
+    if ledger.role != "controller":
+        problem = f"{act} takes the role controller, and the caller is {ledger.role}"
+        raise Refused("forbidden", problem, role="controller")
+
+
+def require_active(view: Instance) -> None:
+    if view.state != "active":
+        code = "view_revoked" if view.state == "revoked" else "view_not_open"
+        raise Refused(code, f"the view {show(view.id)} is {view.state}", view_id=view.id)
+
+
+def digest_of(changes: list[Change]) -> str:
+    return sha256(canonical(changes)).hexdigest()
+
+
+def collected(ledger: Ledger, changeset: Instance) -> Event:
+    """A changeset's first record. The list of changes is too long to keep in its context too."""
+    with ledger.snapshot() as snapshot:
+        event = snapshot.event(changeset.context["collected_seq"])
+    if digest_of(event.data.get("changes", [])) != changeset.context["digest"]:
+        raise damaged(f"record {event.seq} does not list the changes that were collected")
+    return event
+
+
+def new_contents(ledger: Ledger, event: Event) -> dict[str, memoryview]:
+    """The sealed payload, by path, with each part checked against its recorded hash."""
+    try:
+        payload = memoryview(ledger.content(event.seq, "payload"))
+    except Unavailable as error:
+        if error.code != "damaged":
+            raise
+        raise payload_altered(event.id, "it no longer matches its seal") from None
+    contents = {}
+    for change in event.data["changes"]:
+        if after := change["after"]:
+            body, payload = payload[: after["size"]], payload[after["size"] :]
+            if sha256(body).hexdigest() != after["sha256"]:
+                raise payload_altered(event.id, f"{show(change['path'])} has another hash")
+            contents[change["path"]] = body
+    return contents
+
+
+def payload_altered(id: str, problem: str) -> Refused:
+    message = f"the payload of changeset {show(id)} is missing or altered: {problem}"
+    return Refused("payload_altered", f"{message}; collect the view again")
+
+
+def describe_view(view: Instance) -> dict[str, Any]:
+    return {"view_id": view.id, "state": view.state} | view.context
+
+
+def describe_changeset(ledger: Ledger, changeset: Instance) -> dict[str, Any]:
+    data, context = collected(ledger, changeset).data, changeset.context
+    changes = [{"kind": _kind(change), **change} for change in data["changes"]]
+    return {
+        "changeset_id": changeset.id,
+        "state": changeset.state,
+        **{name: context[name] for name in ("view_id", "digest", "parent", "commit")},
+        "changes": sorted(changes, key=lambda change: change["path"]),
+        "violations": data["violations"],
+        "violation_count": context["violation_count"],
+    }
+
+
+def _kind(change: Change) -> str:
+    return "deleted" if not change["after"] else "changed" if change["before"] else "added"

@@ -1,0 +1,102 @@
+"""Move the trusted ref in step with the ledger.
+
+A move locks the ref at its old place, records the new commit as pending, moves the ref, and
+records that. Whatever a crash leaves undone, `finish_move` does.
+"""
+
+import logging
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from stateledger.engine import Ledger, Refused, Unavailable
+from stateledger.engine.system import LEDGER, LEDGER_ID
+from stateledger.eventstore.files import private_opener
+from stateledger.eventstore.telemetry import log
+from stateledger.eventstore.values import printable
+from stateledger.machines.repository import ID
+
+from ..key_holder import record_finding
+from .git import REF, Git
+from .records import find_repository, open_git
+
+
+@contextmanager
+def turn(ledger: Ledger) -> Iterator[None]:
+    """One thread of one process at a time, so a pending move that is found has lost its mover."""
+    try:
+        import fcntl
+    except ImportError:
+        raise Unavailable("unsupported", "tracking a repository needs a POSIX system") from None
+    with open(ledger.path / "private" / "git.lock", "wb", opener=private_opener) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def finish_move(ledger: Ledger) -> None:
+    """Needs the `turn`. A restored ledger moves no ref until it is resumed."""
+    found = find_repository(ledger)
+    if found is None or found.state != "moving" or not _is_live(ledger):
+        return
+    head, pending = found.context["head"], found.context["pending"]
+    with open_git(found.context) as git:
+        if git.trusted() != pending:
+            require_ref(git, head)
+            if head is not None and not _has_commit(git, pending):
+                record_finding(ledger, "repository", ID, "abandon")
+                log(logging.WARNING, "apply_abandoned", lost_commit=pending)
+                return
+            with git.moving_ref(head, pending):
+                log(logging.INFO, "finishing_move", commit=pending)
+    record_finding(ledger, "repository", ID, "settle")
+
+
+def require_live(ledger: Ledger) -> None:
+    if not _is_live(ledger):
+        problem = "this ledger is a held copy, so it moves no ref"
+        raise Refused("held", f"{problem}; `stateledger resume` makes it live")
+
+
+def require_ref(git: Git, expected: str | None) -> None:
+    found = git.trusted()
+    if found == expected:
+        return
+    if expected is None:
+        problem = f"{REF} already exists, at {printable(found or '')}: another ledger may track"
+        advice = f"If none does: {_git_command(git)} update-ref --no-deref -d {REF}"
+        raise Refused("ref_exists", f"{problem} this repository. {advice}", found=found)
+    raise Refused("ref_moved", ref_fault(git, found, expected), found=found, expected=expected)
+
+
+def ref_fault(git: Git, found: str | None, expected: str) -> str:
+    where = "is missing" if found is None else f"points to {printable(found)}"
+    repair = f"{_git_command(git)} update-ref --no-deref {REF} {expected}"
+    return f"{REF} {where}, and should point to {expected}. To put it back: {repair}"
+
+
+def describe_unfinished(repository: dict[str, Any]) -> str | None:
+    if repository["pending"] is None:
+        return None
+    id = repository["changeset_id"]
+    act, again = ("the apply", f"changeset apply {id}") if id else ("tracking", "repo track PATH")
+    return f"{act} of {repository['pending']} is unfinished; `stateledger {again}` finishes it"
+
+
+def _is_live(ledger: Ledger) -> bool:
+    return ledger.get(LEDGER, LEDGER_ID).state == "live"
+
+
+def _git_command(git: Git) -> str:
+    return f"git --git-dir {printable(shlex.quote(git.git_dir))}"
+
+
+def _has_commit(git: Git, id: str) -> bool:
+    """`git gc` prunes a commit that no ref has reached."""
+    try:
+        git.read("commit", id)
+    except Unavailable as error:
+        if error.code != "bad_object":
+            raise
+        return False
+    return True
