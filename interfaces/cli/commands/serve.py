@@ -1,0 +1,68 @@
+import sys
+from contextlib import ExitStack, closing
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import click
+
+from stateledger.engine import Unavailable
+from stateledger.engine.verification.policy import Policy
+from stateledger.engine.verification.quorum import Quorum
+
+from ..evidence import policy_options
+from ..inputs import read_input
+from ..output import progress_bar, say
+from ..settings import Settings, subcommand
+
+
+@subcommand("serve")
+@click.argument("path", metavar="[LEDGER or EXPORT]", required=False)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    metavar="N",
+    help="0 is any free one.  [default: 8642, or any if that is taken]",
+)
+@click.option("--show-private", is_flag=True, help="Show private content, such as prompts.")
+@policy_options
+def command(
+    settings: Settings, path: str | None, port: int | None, show_private: bool, **policy: Any
+) -> None:
+    """Browse a ledger or an export in a web console.
+
+    It only reads, listens on 127.0.0.1, and answers only at the address that it prints. With
+    --config and no --source, it serves every source. --trust, --since and --witness are for its
+    verification page.
+    """
+    if not all(map(find_spec, ("jinja2", "starlette", "uvicorn"))):
+        advice = "install them with: pip install 'stateledger[web]'"
+        raise Unavailable("missing_extra", f"this needs Starlette, Jinja2 and uvicorn; {advice}")
+    import secrets
+
+    from ...web import server
+    from ...web.app import build_app
+    from ...web.served import Served
+
+    if policy["since"] is not None:
+        policy["since"] = read_input(policy["since"])
+    # Refuses a malformed key or checkpoint now, and not on a page later.
+    Policy(policy["trust"], policy["since"], None, Quorum(policy["witnesses"], policy["quorum"]))
+    paths = {"default": Path(path)} if path else settings.sources.paths
+    server.unwind_on_signals()
+    with ExitStack() as stack:
+        listener = stack.enter_context(server.listen(port))
+        sources = [stack.enter_context(closing(Served(*each, policy))) for each in paths.items()]
+        for served in sources:
+            try:
+                with progress_bar("Reading the export") as progress:
+                    served.ledger(progress)
+            except Unavailable as error:
+                if len(sources) == 1 and error.code not in ("unverified", "damaged"):
+                    raise
+                say(f"{served.path}: {error.message}", file=sys.stderr)
+        token = secrets.token_urlsafe(18)
+        app = build_app(sources, token, show_private=show_private)
+        url = f"http://{server.HOST}:{listener.getsockname()[1]}/{token}/"
+        settings.print({"url": url}, f"The console is at {url}\nCtrl-C stops it.")
+        server.run(app, listener)

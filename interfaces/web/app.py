@@ -1,0 +1,140 @@
+"""Route a request to its page, render it, and turn a refusal into a page of its own."""
+
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from http import HTTPStatus
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp
+
+from stateledger.engine import Error, Refused
+from stateledger.engine.errors import unknown
+from stateledger.engine.system import LEDGER, LEDGER_ID
+from stateledger.eventstore.values import printable, show
+
+from . import instance_page, ledger_pages, task_pages
+from .gate import Gate
+from .served import Served
+from .visit import Page, Private, Visit, link
+
+# A page that gives a string sends the browser on to that address.
+_PAGES: dict[str, Callable[[Visit], Page | str]] = {
+    "": ledger_pages.home,
+    "tasks": task_pages.board,
+    "task": task_pages.task,
+    "machines": ledger_pages.machines,
+    "instances": ledger_pages.instances,
+    "instance": instance_page.instance,
+    "moment": instance_page.moment,
+    "log": ledger_pages.log,
+    "record": ledger_pages.record,
+    "verify": ledger_pages.verification,
+}
+_STATIC = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_MOST_SHOWN_CHARS = 20_000
+
+
+def build_app(sources: Sequence[Served], token: str, *, show_private: bool = False) -> ASGIApp:
+    """A page's address is `/TOKEN/SOURCE/PAGE`."""
+    console = _Console(sources, f"/{token}/", show_private)
+    routes = [
+        Route(f"/{token}/{name}", partial(_static, name, media_type))
+        for name, media_type in _STATIC.items()
+    ]
+    routes.append(Route(f"/{token}/{{rest:path}}", console.answer))
+    return Gate(Starlette(routes=routes), token)
+
+
+def _static(name: str, media_type: str, request: Request) -> Response:
+    return Response((files(__package__) / "static" / name).read_bytes(), media_type=media_type)
+
+
+class _Console:
+    def __init__(self, sources: Sequence[Served], root: str, show_private: bool) -> None:
+        self._sources = {served.source: served for served in sources}
+        self._first = sources[0]
+        self._root = root
+        self._show_private = show_private
+        self._templates = _templates()
+
+    def answer(self, request: Request) -> Response:
+        source, slash, name = request.path_params["rest"].partition("/")
+        served = self._sources.get(source, self._first)
+        base = f"{self._root}{served.source}/"
+        if not source or (source == served.source and not slash):
+            return RedirectResponse(base)
+        # Read before the page, so that a commit in between is fetched again and never missed.
+        standing = _standing(served)
+        if name == "head":
+            return JSONResponse(standing["size"])
+        status = HTTPStatus.OK
+        try:
+            if source != served.source:
+                raise Refused("unknown_source", unknown("source", source, self._sources))
+            if name not in _PAGES:
+                raise Refused("unknown_page", unknown("page", name, filter(None, _PAGES)))
+            page = _PAGES[name](Visit(served, request.query_params, self._show_private))
+        except Error as error:
+            status = _status_of(error)
+            page = Page("error.html", {"status": status, "error": error})
+        if isinstance(page, str):
+            return RedirectResponse(base + page)
+        html = self._templates.get_template(page.template).render(
+            root=self._root,
+            base=base,
+            served=served,
+            sources=list(self._sources),
+            standing=standing,
+            show_private=self._show_private,
+            **page.values,
+        )
+        return HTMLResponse(html, status)
+
+
+def _standing(served: Served) -> dict[str, Any]:
+    with suppress(Error), served.ledger().snapshot() as snapshot:
+        own = snapshot.get(LEDGER, LEDGER_ID)
+        return {"size": snapshot.size, "origin": own.context["origin"], "state": own.state}
+    return {"size": 0, "origin": None, "state": None}
+
+
+def _status_of(error: Error) -> HTTPStatus:
+    if not isinstance(error, Refused):
+        return HTTPStatus.SERVICE_UNAVAILABLE
+    return HTTPStatus.NOT_FOUND if error.code.startswith("unknown_") else HTTPStatus.BAD_REQUEST
+
+
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        auto_reload=False,
+        undefined=jinja2.StrictUndefined,
+        finalize=_visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals["link"] = link
+    templates.filters |= {"show": show, "json": _as_json, "thousands": "{:,}".format}
+    templates.tests["private"] = lambda value: isinstance(value, Private)
+    return templates
+
+
+def _visible(value: object) -> object:
+    """Escaping stops markup. This stops what would reorder or hide the text around it."""
+    return printable(value, keep="\n\t") if type(value) is str else value
+
+
+def _as_json(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    if len(text) > _MOST_SHOWN_CHARS:
+        return f"{text[:_MOST_SHOWN_CHARS]}… ({len(text):,} characters in all)"
+    return text if len(text) <= 48 else json.dumps(value, ensure_ascii=False, indent=2)

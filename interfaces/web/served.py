@@ -1,0 +1,96 @@
+"""A ledger or an export that the console serves, and the audit that is run on it."""
+
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from stateledger.engine import Error, Ledger, Refused, Report, Unavailable
+from stateledger.engine.verification import Progress
+from stateledger.engine.verification.subjects import is_export
+from stateledger.services.audit import audit
+from stateledger.services.backup import restore
+
+
+@dataclass
+class Audit:
+    """One run. It has ended once it has a `report`, or an `error` that kept it from one."""
+
+    number: int
+    done: int = 0
+    total: int = 0
+    took_s: float = 0
+    report: Report | None = None
+    error: str | None = None
+
+
+class Served:
+    """`policy` holds the keywords that each audit is given, such as `trust`."""
+
+    def __init__(self, source: str, path: Path, policy: Mapping[str, Any] | None = None) -> None:
+        self.source = source
+        self.path = path
+        self.is_export = is_export(path)
+        self.last_audit: Audit | None = None
+        self._policy = policy or {}
+        self._ledger: Ledger | None = None
+        self._unverified: Unavailable | None = None
+        self._auditor: threading.Thread | None = None
+        self._is_closed = False
+        self._lock = threading.Lock()
+        self._stack = ExitStack()
+
+    def ledger(self, progress: Progress | None = None) -> Ledger:
+        """Opened on first use. An export is read through a private copy, made once it verifies."""
+        with self._lock:
+            if self._ledger is None:
+                path = self._restored(progress) if self.is_export else self.path
+                self._ledger = self._stack.enter_context(Ledger.open(path, readonly=True))
+            return self._ledger
+
+    def audit(self, after: int = 0) -> Audit:
+        """The latest run. A new one starts if that has ended and its number is `after`."""
+        with self._lock:
+            run = self.last_audit
+            if run is None or (run.number == after and (run.report or run.error)):
+                run = self.last_audit = Audit(run.number + 1 if run else 1)
+                self._auditor = threading.Thread(target=self._run_audit, args=(run,), daemon=True)
+                self._auditor.start()
+            return run
+
+    def close(self) -> None:
+        self._is_closed = True
+        if self._auditor:
+            self._auditor.join()
+        self._stack.close()
+
+    def _restored(self, progress: Progress | None) -> Path:
+        if self._unverified is None:
+            copy = Path(self._stack.enter_context(TemporaryDirectory(prefix="stateledger-")))
+            try:
+                restore(self.path, copy / "ledger", key_file=None, progress=progress)
+                return copy / "ledger"
+            except Refused:
+                problem = "this export does not verify, so only its verdict and records are shown"
+                self._unverified = Unavailable("unverified", problem)
+        raise self._unverified.with_traceback(None)
+
+    def _run_audit(self, run: Audit) -> None:
+        def advance(done: int, total: int) -> None:
+            if self._is_closed:
+                raise Unavailable("closed", "the console was stopped")
+            run.done, run.total = done, total
+
+        started_s = time.monotonic()
+        try:
+            report = audit(self.path, progress=advance, **self._policy)
+            run.took_s, run.report = time.monotonic() - started_s, report
+        except Error as error:
+            run.error = error.message
+        except Exception as error:
+            run.error = f"the audit broke off: {error!r}"
+            raise

@@ -1,0 +1,78 @@
+"""The task board, and one task."""
+
+from typing import Any
+
+from stateledger.engine import Refused, Snapshot
+from stateledger.projections import list_tasks, show_task
+from stateledger.projections.tasks import STATES
+from stateledger.services.debugging import instance_at
+
+from .visit import Page, Visit
+
+_CARDS_A_COLUMN = 12
+_CARDS_A_PAGE = 60
+_MOST_LISTED = 50
+_ATTENTION = "attention"
+
+
+def board(visit: Visit) -> Page:
+    """Every state's first few tasks; or with `only`, one column a page at a time."""
+    only = visit.text("only")
+    filters = {"q": visit.text("q"), "project": visit.text("project")}
+    limit = _CARDS_A_PAGE if only else _CARDS_A_COLUMN
+    columns = {}
+    for name in [only] if only else [_ATTENTION, *STATES]:
+        found = list_tasks(
+            visit.served.ledger(),
+            state=None if name == _ATTENTION else name,
+            attention=name == _ATTENTION,
+            project=filters["project"],
+            text=filters["q"],
+            after=visit.name("after") if only and visit.text("after") else None,
+            limit=limit + 1,
+        )
+        columns[name] = {"tasks": found[:limit], "has_more": len(found) > limit}
+    attention = columns.pop(_ATTENTION, None)
+    values = {"attention": attention, "columns": columns, "only": only, "filters": filters}
+    return Page("board.html", values)
+
+
+def task(visit: Visit) -> Page:
+    ledger, id = visit.served.ledger(), visit.name("id")
+    try:
+        summary = show_task(ledger, id)
+    except Refused as refused:
+        if refused.code == "unknown_instance":
+            with ledger.snapshot() as snapshot:
+                instance_at(snapshot, "task", id)  # Refuses too, with the near names.
+        raise
+    timeline = summary["timeline"]
+    evidence = [
+        step
+        for step in timeline
+        if any(name.endswith("evidence") and value for name, value in step["data"].items())
+    ]
+    with ledger.snapshot() as snapshot:
+        # As of the summary, so that the revision that is copied is the one that is shown.
+        context = snapshot.get("task", id, at=timeline[-1]["seq"]).context
+        values = {
+            "task": summary,
+            "key": f"{visit.served.source}:{id}",
+            "context": context,
+            "mandate": snapshot.get("mandate", context["mandate"]),
+            "dispatches": [
+                each | {"prompt": _payload(visit, snapshot, each["prepared_seq"])["prompt"]}
+                for each in summary["dispatches"][: -_MOST_LISTED - 1 : -1]
+            ],
+            "evidence": [
+                step | {"data": _payload(visit, snapshot, step["seq"])}
+                for step in evidence[: -_MOST_LISTED - 1 : -1]
+            ],
+            "evidence_count": len(evidence),
+            "steps": timeline[: -_MOST_LISTED - 1 : -1],
+        }
+    return Page("task.html", values)
+
+
+def _payload(visit: Visit, snapshot: Snapshot, seq: int) -> dict[str, Any]:
+    return visit.payload(snapshot, snapshot.event(seq))
