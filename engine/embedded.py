@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Self
 
 from msgspec.structs import replace
 
-from stateledger.eventstore.content import Content, ContentStore, Reference
+from stateledger.eventstore.content import Content, ContentStore, Reference, pack_end
 from stateledger.eventstore.environment import Environment
 from stateledger.eventstore.errors import Invalid, Refused, Unavailable
 from stateledger.eventstore.files import new_directory
-from stateledger.eventstore.keyfile import KeyFile, KeyStore
+from stateledger.eventstore.keyfile import KeyFile
 from stateledger.eventstore.keys import Signer, to_base64
 from stateledger.eventstore.log import Head, Log
 from stateledger.eventstore.merkle import Frontier
@@ -40,13 +40,11 @@ Signed = tuple[Head, Signer]
 
 
 class Embedded:
-    def __init__(
-        self, environment: Environment, clock: Clock, keys: KeyStore | None, readonly: bool = False
-    ) -> None:
+    def __init__(self, environment: Environment, clock: Clock, readonly: bool = False) -> None:
         path = environment.path
         self._environment = environment
         self._readonly = readonly
-        self._keys = keys or KeyFile(path)
+        self._keys = KeyFile(path)
         self._contents = ContentStore(path)
         self._time = LedgerTime(clock, path / "clock")
         self._signed: Signed | None = None
@@ -54,20 +52,18 @@ class Embedded:
         self._closed = False
 
     @classmethod
-    def open(
-        cls, path: Path, clock: Clock, *, readonly: bool = False, keys: KeyStore | None = None
-    ) -> "Embedded":
-        return cls(open_checked(path, readonly=readonly), clock, keys, readonly)
+    def open(cls, path: Path, clock: Clock, *, readonly: bool = False) -> Self:
+        return cls(open_checked(path, readonly=readonly), clock, readonly)
 
     @classmethod
-    def create(cls, path: Path, clock: Clock, signer: Signer, actor: str) -> "Embedded":
+    def create(cls, path: Path, clock: Clock, signer: Signer, actor: str) -> Self:
         key = signer.verifier
         data = {"format": FORMAT_VERSION, "origin": key.name, "key": str(key)}
         genesis = Request([Command("start", LEDGER, LEDGER_ID, CREATE, data, actor, "controller")])
         with new_directory(path, claim="private"):
             KeyFile(path).save(signer)
             environment = Environment.acquire(path, caches.TABLES, writable=True, create=True)
-            backend = cls(environment, clock, None)
+            backend = cls(environment, clock)
             backend._signed = Head(Frontier()), signer
             try:
                 if isinstance(outcome := backend.submit([genesis])[0], Refused):
@@ -80,16 +76,15 @@ class Embedded:
     def submit(self, requests: Sequence[Request]) -> list[Outcome]:
         self._check_open()
         if self._readonly or not self._environment.writable:
-            problem = "was opened read-only" if self._readonly else "can't be written by this user"
-            raise Unavailable("read_only", f"the ledger in {self._environment.path} {problem}")
-        if not any(map(_is_own_act, requests)):
+            raise self._read_only()
+        if not any(map(is_own_act, requests)):
             return self._commit(requests)
         # A rotation or an erasure has a commit to itself and a second half, outside LMDB.
         # Checking the head does that half, so after a crash the next writer does it.
         outcomes: list[Outcome] = []
         for request in requests:
             outcomes += self._commit([request])
-            if _is_own_act(request):
+            if is_own_act(request):
                 self._commit([])
         return outcomes
 
@@ -120,10 +115,14 @@ class Embedded:
         if self._closed:
             raise Unavailable("closed", "this ledger handle is closed")
 
+    def _read_only(self) -> Unavailable:
+        problem = "was opened read-only" if self._readonly else "can't be written by this user"
+        return Unavailable("read_only", f"the ledger in {self._environment.path} {problem}")
+
     def _commit(self, requests: Sequence[Request]) -> list[Outcome]:
         outcomes, signed, count = self._environment.write(partial(self._write, requests))
         # Never remembered after the ledger's own act: whoever writes next must check that head.
-        self._signed = None if any(map(_is_own_act, requests)) else signed
+        self._signed = None if any(map(is_own_act, requests)) else signed
         if count:
             first_seq = signed[0].frontier.size - count
             log_event(logging.INFO, "committed", first_seq=first_seq, records=count)
@@ -140,9 +139,9 @@ class Embedded:
         if only and only.draft and _is_still_true(only.draft, head, now_us):
             draft, outcomes = only.draft, [only.answers]
         else:
-            if only and _is_own_act(only) and only.commands[0].trigger == ROTATE:
+            if only and is_own_act(only) and only.commands[0].trigger == ROTATE:
                 successor = Signer(signer.verifier.name)
-                requests = [_rotation(only, head, signer, successor)]
+                requests = [Request([rotation(only.commands[0], head, signer, successor)])]
             source = Snapshot(tables, self._contents)
             draft = Draft(source, head.frontier.size, head.last_hash, now_us, self._programs)
             outcomes = list(map(draft.run_request, requests))
@@ -151,30 +150,10 @@ class Embedded:
         if successor is not None:
             self._keys.prepare(successor)
             signer = successor
-        draft.close()
-        frontier = head.frontier.copy()
-        log.append(frontier, draft.records, draft.leaves)
-        self._update_caches(tables, draft)
-        note = sign_checkpoint(signer, frontier.size, frontier.root()).encode()
-        log.set_note(note)
-        head = Head(frontier, draft.leaves[-1].hex(), draft.at_us, note)
-        return outcomes, (head, signer), len(draft.steps)
-
-    def _update_caches(self, tables: Transaction, draft: Draft) -> None:
-        stored: dict[tuple[str, str], Instance | None] = {}
-        for step in draft.steps:
-            event = step.event
-            stored.setdefault((event.machine, event.id), step.before)
-            if event.idempotency_key is not None or not event.revision % caches.SNAPSHOT_EVERY:
-                for row in caches.history_rows(step):
-                    tables.put(*row)
-            if event.machine == LEDGER:
-                caches.mark_erased(tables, event)
-        for key, before in stored.items():
-            if after := draft.instances[key]:
-                caches.store_instance(tables, draft, before, after)
+        head = append(log, head, draft, signer)
         if draft.contents:
-            self._contents.keep(tables, draft.contents)
+            self._contents.keep(tables, draft.contents, pack_end(tables))
+        return outcomes, (head, signer), len(draft.steps)
 
     def _current(self, log: Log) -> Signed:
         """A head that this writer did not sign is checked, so that it never blesses a forgery."""
@@ -193,10 +172,36 @@ class Embedded:
         else:
             signer = self._keys.signer_of(checkpoint)
         head = log.checked_head(checkpoint)
-        if erased := _erased_in_last_commit(log):
+        if erased := erased_in_last_commit(log):
             self._contents.wipe(log.tables, erased)
             log_event(logging.INFO, "erasure_finished", pieces=len(erased))
         return head, signer
+
+
+def append(log: Log, head: Head, draft: Draft, signer: Signer) -> Head:
+    """Store a draft's records and their caches, but not its content, and sign the new head."""
+    draft.close()
+    frontier = head.frontier.copy()
+    log.append(frontier, draft.records, draft.leaves)
+    _update_caches(log.tables, draft)
+    note = sign_checkpoint(signer, frontier.size, frontier.root()).encode()
+    log.set_note(note)
+    return Head(frontier, draft.leaves[-1].hex(), draft.at_us, note)
+
+
+def _update_caches(tables: Transaction, draft: Draft) -> None:
+    stored: dict[tuple[str, str], Instance | None] = {}
+    for step in draft.steps:
+        event = step.event
+        stored.setdefault((event.machine, event.id), step.before)
+        if event.idempotency_key is not None or not event.revision % caches.SNAPSHOT_EVERY:
+            for row in caches.history_rows(step):
+                tables.put(*row)
+        if event.machine == LEDGER:
+            caches.mark_erased(tables, event)
+    for key, before in stored.items():
+        if after := draft.instances[key]:
+            caches.store_instance(tables, draft, before, after)
 
 
 def _is_still_true(draft: Draft, head: Head, now_us: int) -> bool:
@@ -205,18 +210,18 @@ def _is_still_true(draft: Draft, head: Head, now_us: int) -> bool:
     return is_fresh and draft.first_prev == head.last_hash
 
 
-def _is_own_act(request: Request) -> bool:
+def is_own_act(request: Request) -> bool:
     return bool(request.commands) and request.commands[0].machine == LEDGER
 
 
-def _rotation(request: Request, head: Head, old: Signer, new: Signer) -> Request:
+def rotation(command: Command, head: Head, old: Signer, new: Signer) -> Command:
     key = str(new.verifier)
     signature = old.sign(rotation_statement(head.frontier.size, head.last_hash, key))
     data = {"key": key, "signature": to_base64(signature)}
-    return Request([replace(request.commands[0], data=data)])
+    return replace(command, data=data)
 
 
-def _erased_in_last_commit(log: Log) -> list[Reference]:
+def erased_in_last_commit(log: Log) -> list[Reference]:
     erased, seq = [], log.size - 1
     while seq > 0 and (references := erased_by(log.event(seq))):
         erased += references

@@ -25,11 +25,11 @@ from .commands import Payload
 from .definition import CREATE
 from .draft import Programs
 from .effects import Effects, check_callable
-from .embedded import Embedded
 from .instance import Instance, detached
 from .machine import Machine
 from .port import Backend, Command, Request
 from .refusals import unknown_instance
+from .routing import Routed, secret_of
 from .snapshot import Snapshot
 from .subscriptions import StateWatch, Subscription
 from .system import LEDGER, LEDGER_ID
@@ -44,12 +44,13 @@ class Ledger:
 
     def __init__(self, backend: Backend, path: Path, role: CallerRole, actor: str) -> None:
         self._backend = backend
+        self._route = backend if isinstance(backend, Routed) else None
         self._programs: Programs = {}
         self._head = partial(head_of, backend)
         self._effects = Effects(self)
         self._runners: set[timers.TimerRunner] = set()
         self.path = path
-        self.role = role
+        self._role = role
         self.actor = actor
 
     @classmethod
@@ -70,7 +71,7 @@ class Ledger:
         if not is_key_name(origin):
             raise bad_value("origin", "must be printable ASCII, with no space and no +")
         actor = _actor(actor)
-        backend = Embedded.create(Path(path), clock, Signer(origin), actor)
+        backend = Routed.create(Path(path), clock, Signer(origin), actor)
         return cls(backend, Path(path).resolve(), "controller", actor)
 
     @classmethod
@@ -81,12 +82,20 @@ class Ledger:
         role: CallerRole = "controller",
         actor: str | None = None,
         readonly: bool = False,
+        controller_token: str | None = None,
         clock: Clock = system_clock,
     ) -> Self:
-        """Open a ledger that exists. The key is needed only to write."""
+        """Open a ledger that exists. The key is needed only to write.
+
+        While an authority service has the key, commands go to it, and the handle is an agent
+        unless it has that session's `controller_token`.
+        """
         commands.check_role(role, "controller")
         actor = _actor(actor)
-        backend = Embedded.open(Path(path), clock, readonly=readonly)
+        if controller_token is not None:
+            controller_token = secret_of(controller_token, "controller_token")
+        backend = Routed.open(Path(path), clock, readonly=readonly)
+        backend.token = controller_token
         return cls(backend, Path(path).resolve(), role, actor)
 
     def close(self) -> None:
@@ -99,6 +108,12 @@ class Ledger:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    @property
+    def role(self) -> CallerRole:
+        """The most that this handle may act as now."""
+        route = None if self._role == "agent" else self._route
+        return "agent" if route and route.token is None and route.is_served() else self._role
 
     @property
     def origin(self) -> str:
@@ -352,7 +367,7 @@ class Ledger:
         if version is not None:
             commands.check_number(version, "version")
         fields = {} if data is None else commands.payload(data, self._backend)
-        actor, role = actor or self.actor, role or self.role
+        actor, role = actor or self.actor, role or self._role
         return Command(
             op, machine, id, trigger, fields, actor, role, version, expected_revision, key
         )

@@ -107,6 +107,9 @@ class ContentStore:
 
     def stage(self, stream: IO[Any], path: str) -> Content:
         """Read a stream to its end, in bounded memory, before any lock is taken."""
+        return self._stage_in(self.path, stream, path)
+
+    def _stage_in(self, directory: Path, stream: IO[Any], path: str) -> Content:
         chunks = _stream_chunks(stream, path)
         start = b""
         while len(start) <= MAX_PACKED_BYTES:
@@ -114,10 +117,11 @@ class ContentStore:
                 return Content.of(start, path)
             start += chunk
         salt = os.urandom(SALT_BYTES)
-        staged = self.path / f"staged-{os.getpid()}-{os.urandom(8).hex()}"
+        staged = directory / f"staged-{os.getpid()}-{os.urandom(8).hex()}"
         digest, size, chunk, file = sha256(salt), 0, start, None
         try:
-            self._make_directory()
+            if directory == self.path:
+                self._make_directory()
             # Left open, as an erasure sweeps away the name of every staged file.
             file = open(staged, "w+b", opener=private_opener)  # noqa: SIM115
             file.write(salt)
@@ -132,14 +136,19 @@ class ContentStore:
             if file is not None:
                 _remove(file)
             if isinstance(error, OSError):
-                raise cannot_write(self.path, error) from None
+                raise cannot_write(directory, error) from None
             raise
         return Content(salt, digest.hexdigest(), size, file, blank=False)
 
-    def keep(self, transaction: Transaction, contents: Sequence[tuple[int, Content]]) -> None:
-        """Sync each record's content and index it. The commit that follows makes it real."""
+    def keep(
+        self, transaction: Transaction, contents: Sequence[tuple[int, Content]], start: int
+    ) -> None:
+        """Sync each record's content and index it. The commit that follows makes it real.
+
+        `start` is where the pack ends.
+        """
         self._make_directory()
-        start = end = pack_end(transaction)
+        end = start
         packed: list[bytes] = []
         for seq, content in sorted(contents, key=lambda each: (each[0], each[1].commitment)):
             reference = Reference(seq, content.commitment, content.size)
@@ -152,10 +161,11 @@ class ContentStore:
         if packed:
             self._write_pack(start, b"".join(packed))
 
-    def stored(self, reference: Reference, entry: Entry) -> Iterator[bytes]:
+    def stored(self, reference: Reference, entry: Entry, skip: int = 0) -> Iterator[bytes]:
         """The salt and then the content, unchecked; short if the file is."""
         path = self.pack if entry.packed else self.path / reference.commitment
-        return read_range(path, entry.offset if entry.packed else 0, SALT_BYTES + entry.size)
+        start, size = entry.offset if entry.packed else 0, SALT_BYTES + entry.size
+        return read_range(path, start + min(skip, size), max(size - skip, 0))
 
     def body(self, reference: Reference, entry: Entry) -> Iterator[bytes]:
         """The content alone. It is checked as it goes by, in case it is erased meanwhile."""
@@ -170,9 +180,13 @@ class ContentStore:
 
     def wipe(self, transaction: Transaction, references: Iterable[Reference]) -> None:
         """Destroy erased content, and whatever a crashed writer left. Needs the write lock."""
-        ranges = [(pack_end(transaction), MAX_INT)]
+        self.wipe_by(transaction, pack_end(transaction), references)
+
+    def wipe_by(self, index: Tables, used_bytes: int, references: Iterable[Reference]) -> None:
+        """Like `wipe`, by an index and a pack's end that are kept elsewhere."""
+        ranges = [(used_bytes, MAX_INT)]
         for reference in references:
-            entry = entry_of(transaction, reference)
+            entry = entry_of(index, reference)
             if entry is not None and entry.erased and entry.packed:
                 ranges.append((entry.offset, entry.end))
         if self.pack.exists():
@@ -185,7 +199,7 @@ class ContentStore:
                 _sync(file)
         files = set(self.path.glob("*")) - {self.pack}
         if files:
-            for key, raw in transaction.scan(TABLE):
+            for key, raw in index.scan(TABLE):
                 if not Entry.decode(raw).erased:
                     files.discard(self.path / key[8:].hex())
             for path in files:

@@ -81,6 +81,13 @@ class Environment:
     def is_open(cls, path: Path) -> bool:
         return _identity(path) in _shared
 
+    def is_replaced(self) -> bool:
+        """Whether the ledger's name now leads to another file than the open one, or to none."""
+        try:
+            return _identity(self.path) != self._identity
+        except OSError:
+            return True
+
     def release(self) -> None:
         with _shared_lock, self._lock:
             self._users -= 1
@@ -245,7 +252,7 @@ class Environment:
 
 
 def _identity(path: Path) -> tuple[int, int]:
-    status = (path / DATA_FILE).stat()
+    status = os.stat(f"{path}/{DATA_FILE}")
     return status.st_dev, status.st_ino or hash(os.path.normcase(path.resolve()))
 
 

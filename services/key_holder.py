@@ -5,6 +5,7 @@ this process for an embedded ledger, or else the service that its backend stands
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -12,6 +13,7 @@ from stateledger.engine import Instance, Ledger, Refused
 from stateledger.engine.commands import Payload
 from stateledger.engine.definition import CREATE
 from stateledger.engine.errors import unknown
+from stateledger.engine.routing import NoService
 from stateledger.eventstore.values import clean
 
 Operation = Callable[[Ledger, dict[str, Any]], Any]
@@ -25,8 +27,9 @@ def perform(ledger: Ledger, operation: str, arguments: dict[str, Any]) -> Any:
     """Have the key holder do `operation`, which is named as in `git.apply`."""
     ledger._refuse_in_batch(operation)
     arguments = clean(arguments, "arguments")
-    if (send := getattr(ledger._backend, "perform", None)) is not None:
-        return send(operation, arguments, ledger.actor, ledger.role)
+    if ledger._route is not None and ledger._route.is_served():
+        with suppress(NoService):
+            return ledger._route.perform(operation, arguments, ledger.actor, ledger.role)
     return find_operation(operation)(ledger, arguments)
 
 

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from stateledger.engine import Ledger
 from stateledger.engine.ledger import CallerRole
 from stateledger.services.sources import Sources
 
+from .credentials import read_token
 from .logs import to_standard_error
 from .output import json_line, say
 
@@ -27,6 +28,8 @@ class Settings:
     role: CallerRole = "controller"
     verbose: bool = False
     log_json: bool = False
+    control_token_stdin: bool = False
+    controller_token: str | None = field(default=None, repr=False)
 
     @property
     def path(self) -> Path:
@@ -45,7 +48,10 @@ class Settings:
         return Sources({self.source: sources.path(self.source)}) if self.source else sources
 
     def open(self, *, readonly: bool = False) -> Ledger:
-        return Ledger.open(self.path, role=self.role, actor=self.actor, readonly=readonly)
+        return Ledger.open(
+            self.path, role=self.role, actor=self.actor, readonly=readonly,
+            controller_token=self.controller_token,
+        )  # fmt: skip
 
     def print(self, result: Any, for_people: str | Callable[[], str]) -> None:
         """Users' text in `for_people` should be on one line, through `printable` or `show`."""
@@ -70,6 +76,7 @@ def common_options(*, writes: bool = True) -> list[click.Parameter]:
         return click.Option(names, expose_value=False, callback=keep, **more)
 
     where = "The ledger's directory.  [default: $STATELEDGER, else ./.stateledger]"
+    token = "Act as controller through the authority service: the token is the first line of input."
     roles = click.Choice(["agent", "controller"])
     return [
         option("--ledger", metavar="DIR", help=where),
@@ -78,6 +85,7 @@ def common_options(*, writes: bool = True) -> list[click.Parameter]:
         option("--json", "as_json", is_flag=True, help="Print one line of JSON."),
         option("--actor", hidden=not writes, help="Who acts.  [default: the OS user]"),
         option("--role", hidden=not writes, type=roles, help="Act with less than controller."),
+        option("--control-token-stdin", hidden=not writes, is_flag=True, help=token),
         option("-v", "--verbose", is_flag=True, help="Log to standard error."),
         option("--log-json", is_flag=True, help="Log to standard error, as JSON."),
     ]
@@ -94,6 +102,8 @@ def subcommand(
         def run(**arguments: Any) -> None:
             settings: Settings = click.get_current_context().obj
             settings.start_logging()
+            if settings.control_token_stdin:
+                settings.controller_token = read_token()
             function(settings, **arguments)
 
         command.callback = run

@@ -1,0 +1,56 @@
+"""The files by which an authority service is found, and the socket that it listens on."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from stateledger.eventstore.errors import Unavailable
+
+SESSION_MACHINE = "authority"
+SESSION_ID = "session"
+LOOPBACK = "127.0.0.1"
+# The shortest limit of any system on a socket's path is 104 bytes.
+_MOST_ADDRESS_BYTES = 100
+
+
+class SessionFiles:
+    def __init__(self, ledger_path: Path) -> None:
+        self.ledger = ledger_path
+        self.directory = ledger_path / "authority"
+        self.session = self.directory / "session.json"
+        self.lock = self.directory / "lock"
+        self.socket = self.directory / "socket"
+        self.log = self.directory / "service.log"
+        self.seal = ledger_path / "private" / "recovery.seal"
+
+    def exist(self) -> bool:
+        return os.path.exists(self.session) or os.path.exists(self.seal)
+
+    def ledger_identity(self) -> str:
+        """Tells this directory from any copy of it."""
+        status = self.ledger.stat()
+        return f"{status.st_dev}:{status.st_ino or os.path.normcase(self.ledger)}"
+
+    @contextmanager
+    def socket_address(self) -> Iterator[str]:
+        """A name for the socket that is short enough, however deep the ledger lies."""
+        if len(os.fsencode(self.socket)) <= _MOST_ADDRESS_BYTES:
+            yield str(self.socket)
+        elif os.path.isdir("/proc/self/fd"):
+            descriptor = os.open(self.directory, os.O_RDONLY)
+            try:
+                yield f"/proc/self/fd/{descriptor}/{self.socket.name}"
+            finally:
+                os.close(descriptor)
+        else:
+            from tempfile import TemporaryDirectory
+
+            with TemporaryDirectory(dir="/tmp") as short:
+                os.symlink(self.directory, f"{short}/to")
+                yield f"{short}/to/{self.socket.name}"
+
+    def crashed(self) -> Unavailable:
+        problem = f"the authority service of {self.ledger} has ended, and its key is still sealed"
+        advice = "run `stateledger authority recover --recovery-secret-stdin`. Reading still works"
+        return Unavailable("authority_crashed", f"{problem}; {advice}")

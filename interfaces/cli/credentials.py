@@ -1,0 +1,42 @@
+"""Secrets, which come from standard input alone and which no message ever shows."""
+
+import os
+import sys
+
+from stateledger.engine.routing import secret_of
+from stateledger.eventstore.text import decode_text, encoding_of
+from stateledger.eventstore.values import bad_value
+
+_MOST_BYTES = 65536
+
+
+def read_token() -> str:
+    """The first line, and not a byte more: a payload or an MCP client may follow it."""
+    name = "the controller token"
+    if os.isatty(0):
+        return _prompt(name)
+    raw = b""
+    while not raw.endswith(b"\n") and len(raw) <= _MOST_BYTES and (byte := os.read(0, 1)):
+        raw += byte
+    if encoding_of(raw).startswith("utf-16") and len(raw) % 2:
+        raw += os.read(0, 1)
+    return secret_of(_decoded(raw, name), name)
+
+
+def read_secret(name: str) -> str:
+    """All of the input."""
+    if os.isatty(0):
+        return _prompt(name)
+    return secret_of(_decoded(sys.stdin.buffer.read(_MOST_BYTES + 1), name), name)
+
+
+def _decoded(raw: bytes, name: str) -> str:
+    if len(raw) > _MOST_BYTES:
+        raise bad_value(name, "is longer than 64 KiB")
+    return decode_text(raw, "standard input")
+
+
+def _prompt(name: str) -> str:
+    from getpass import getpass
+
+    return secret_of(getpass(f"Enter {name}: "), name)

@@ -1,0 +1,259 @@
+"""Starting, stopping and recovering a session.
+
+At every step, the key that signed the head is in the key file or in the seal. A key is put in
+its new place before it leaves the old one, and the head says which place counts.
+"""
+
+import logging
+import os
+import socket
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+
+from stateledger.engine import protocol
+from stateledger.engine.acts import ROTATE
+from stateledger.engine.builtin import is_declared
+from stateledger.engine.client import Session, is_alive, read_session
+from stateledger.engine.clock import system_clock
+from stateledger.engine.commands import declaration
+from stateledger.engine.definition import CREATE
+from stateledger.engine.directory import require_ledger
+from stateledger.engine.draft import Draft
+from stateledger.engine.local import Lock
+from stateledger.engine.port import Command
+from stateledger.engine.routing import NoService, Routed
+from stateledger.engine.session import LOOPBACK, SESSION_ID, SESSION_MACHINE, SessionFiles
+from stateledger.engine.system import CATALOG, LEDGER, LEDGER_ID
+from stateledger.eventstore.errors import Invalid, Refused, Unavailable
+from stateledger.eventstore.files import sync_directory, write_atomically
+from stateledger.eventstore.keyfile import KeyFile
+from stateledger.eventstore.keys import Signer, to_base64
+from stateledger.eventstore.notes import Checkpoint
+from stateledger.eventstore.records import encode, format_time
+from stateledger.eventstore.telemetry import log
+from stateledger.machines import shipped
+
+from .peer import Identity
+from .seal import Seal, unseal
+from .server import Server
+from .writer import Writer
+
+_BACKLOG = 1024
+# Outlasts a look at the lock by `status`, or by a client.
+_LOCK_TIMEOUT_S = 1.0
+
+
+class Status(msgspec.Struct):
+    state: Literal["stopped", "active", "crashed"]
+    pid: int | None = None
+    started_at: str | None = None
+
+
+def status(path: Path) -> Status:
+    with closing(Routed.open(path, system_clock, readonly=True)) as backend:
+        # Asked on both sides, as a service may start or stop between the two questions.
+        was_alive = is_alive(backend.files)
+        if not backend.is_served():
+            return Status("stopped")
+        session = read_session(backend.files)
+        state: Literal["active", "crashed"]
+        state = "active" if was_alive or is_alive(backend.files) else "crashed"
+        return Status(state, session.pid, session.started_at) if session else Status(state)
+
+
+def serve(path: Path, secret: str, token: str, actor: str, ready: Callable[[Status], None]) -> None:
+    """Take the key off the disk, and serve until the controller stops the session."""
+    files = _files_of(path)
+    with _sole_holder(files) as lock, ExitStack() as stack:
+        if _is_served(files):
+            raise files.crashed()
+        writer = Writer(files.ledger, KeyFile(files.ledger).signer_of, Seal(files.seal, secret))
+        stack.callback(writer.environment.release)
+        identity = Identity(files.ledger_identity(), X25519PrivateKey.generate(), token)
+        listener, port = _listen(files)
+        stack.enter_context(listener)
+        session = Session(os.getpid(), format_time(system_clock()), port)
+        try:
+            write_atomically(files.session, encode(session))
+            writer.commit(partial(_record_start, writer, identity, actor))
+        except BaseException:
+            if not _is_served(files):
+                _clear(files)
+            raise
+        _remove_key_files(files)
+
+        def stop(actor: str) -> None:
+            writer.commit(partial(_record_stop, actor))
+            _put_key_back(files, writer.signer)
+            listener.close()
+            lock.release()
+
+        log(logging.INFO, "authority_started", pid=session.pid)
+        ready(Status("active", session.pid, session.started_at))
+        if not Server(listener, identity, writer, stop, partial(_tend, files, writer)).run():
+            raise Unavailable("no_ledger", f"{files.ledger} was moved or removed")
+        log(logging.INFO, "authority_stopped")
+
+
+def stop(path: Path, token: str, actor: str) -> None:
+    with closing(Routed.open(path, system_clock, readonly=True)) as backend:
+        backend.token = token
+        with suppress(NoService):
+            if backend.is_served():
+                backend.with_service(lambda client: client.ask(protocol.Stop(actor)))
+                return
+    raise Refused("not_active", f"no authority service is running for {path}")
+
+
+def recover(path: Path, secret: str, actor: str) -> None:
+    """Put the sealed key back on disk, on record. Nothing is touched until the seal has opened."""
+    files = _files_of(path)
+    if is_alive(files):
+        raise _already_active(files)
+    if not files.exist():
+        raise Refused("not_crashed", f"there is nothing to recover: {path} has no sealed key")
+    if not _is_served(files):
+        raise Refused("not_crashed", f"there is nothing to recover: the key of {path} is on disk")
+    sealed = files.seal.read_bytes() if files.seal.exists() else b""
+    signers = unseal(files.seal, secret)
+    with _sole_holder(files):
+        if not files.seal.exists() or files.seal.read_bytes() != sealed:
+            raise Refused("not_crashed", f"the key of {path} has been recovered meanwhile")
+        try:
+            writer = Writer(files.ledger, partial(_signer_among, signers))
+            try:
+                writer.commit(partial(_record, "recover", actor))
+            finally:
+                writer.environment.release()
+        except (Invalid, Refused, Unavailable) as error:
+            if isinstance(error, Unavailable) and error.code not in ("damaged", "bad_head"):
+                raise
+            raise _set_key_aside(files, signers, error.message) from None
+        _put_key_back(files, writer.signer)
+    log(logging.INFO, "authority_recovered")
+
+
+def _files_of(path: Path) -> SessionFiles:
+    require_ledger(path)
+    return SessionFiles(path.resolve())
+
+
+def _is_served(files: SessionFiles) -> bool:
+    try:
+        with closing(Routed.open(files.ledger, system_clock, readonly=True)) as backend:
+            return backend.is_served()
+    except Unavailable:
+        return files.exist()
+
+
+@contextmanager
+def _sole_holder(files: SessionFiles) -> Iterator[Lock]:
+    lock = Lock(files.lock, keep_file=True)
+    if not lock.acquire(_LOCK_TIMEOUT_S):
+        raise _already_active(files)
+    try:
+        yield lock
+    finally:
+        lock.release()
+
+
+def _already_active(files: SessionFiles) -> Refused:
+    return Refused("already_active", f"an authority service is running for {files.ledger}")
+
+
+def _listen(files: SessionFiles) -> tuple[socket.socket, int | None]:
+    files.socket.unlink(missing_ok=True)
+    if hasattr(socket, "AF_UNIX"):
+        listener = socket.socket(socket.AF_UNIX)
+        try:
+            with files.socket_address() as address:
+                listener.bind(address)
+            is_shared = files.ledger.stat().st_mode & stat.S_ISGID
+            files.socket.chmod(0o660 if is_shared else 0o600)
+            listener.listen(_BACKLOG)
+            return listener, None
+        except OSError as error:  # Some file systems can't hold a socket.
+            log(logging.WARNING, "no_unix_socket", reason=error.strerror)
+            listener.close()
+    listener = socket.create_server((LOOPBACK, 0), backlog=_BACKLOG)
+    return listener, listener.getsockname()[1]
+
+
+def _record_start(writer: Writer, identity: Identity, actor: str, draft: Draft) -> None:
+    """One commit: the old key is retired exactly when the session begins."""
+    rotate = Command("fire", LEDGER, LEDGER_ID, ROTATE, {}, actor, "controller")
+    key = writer.rotate(draft, rotate).context["key"]
+    machine = shipped(SESSION_MACHINE)
+    if not is_declared(machine, draft.instance(CATALOG, SESSION_MACHINE)):
+        draft.run(declaration(machine, True, actor, "system"))
+    exchange_key = to_base64(identity.exchange.public_key().public_bytes_raw())
+    data = {"key": key, "exchange_key": exchange_key}
+    last = draft.instance(SESSION_MACHINE, SESSION_ID)
+    if last is None:
+        draft.run(Command("start", SESSION_MACHINE, SESSION_ID, CREATE, data, actor, "system"))
+        return
+    if last.state == "active":
+        _record("abandon", actor, draft)
+    draft.run(Command("fire", SESSION_MACHINE, SESSION_ID, "start", data, actor, "system"))
+
+
+def _record_stop(actor: str, draft: Draft) -> None:
+    """An earlier try may have made the record, and then failed to write the key."""
+    session = draft.instance(SESSION_MACHINE, SESSION_ID)
+    if session is not None and session.state == "active":
+        _record("stop", actor, draft)
+
+
+def _record(trigger: str, actor: str, draft: Draft) -> None:
+    draft.run(Command("fire", SESSION_MACHINE, SESSION_ID, trigger, {}, actor, "system"))
+
+
+def _tend(files: SessionFiles, writer: Writer) -> bool:
+    """Without its seal, the key would end with this process."""
+    if not os.path.exists(files.seal):
+        log(logging.WARNING, "seal_missing")
+        with suppress(OSError):
+            writer.write_seal()
+    return os.path.isdir(files.ledger)
+
+
+def _signer_among(signers: list[Signer], head: Checkpoint) -> Signer:
+    for signer in signers:
+        if head.note.is_signed_by(signer.verifier):
+            return signer
+    raise Unavailable("bad_head", "its head is not signed by the sealed key")
+
+
+def _set_key_aside(files: SessionFiles, signers: list[Signer], problem: str) -> Unavailable:
+    """No writer finds it there, but `restore` needs it to make a backup writable."""
+    paths = [files.seal.with_name(f"recovered-{s.verifier.key_id.hex()}.key") for s in signers]
+    for path, signer in zip(paths, signers, strict=True):
+        write_atomically(path, f"{signer.reveal()}\n".encode(), private=True)
+    advice = f"restore a backup with the key in {' or '.join(map(str, paths))}"
+    return Unavailable("bad_head", f"nothing was signed for this ledger: {problem}\n  {advice}")
+
+
+def _remove_key_files(files: SessionFiles) -> None:
+    """With the drafts that a crash left, and keys that were set aside: all are retired now."""
+    private = files.seal.parent
+    for path in [*private.glob("*signing.key*"), *private.glob("*recovered-*.key*")]:
+        path.unlink()
+    sync_directory(private)
+
+
+def _put_key_back(files: SessionFiles, signer: Signer) -> None:
+    KeyFile(files.ledger).save(signer)
+    _clear(files)
+
+
+def _clear(files: SessionFiles) -> None:
+    for path in (*files.seal.parent.glob(f"*{files.seal.name}*"), files.socket, files.session):
+        path.unlink(missing_ok=True)
+    sync_directory(files.seal.parent)
