@@ -23,7 +23,6 @@ from stateledger.eventstore.values import bad_value, check_id, clean, printable,
 
 from .builtin import ensure_declared, is_declared
 from .callables import check_accepts, name_of_callable
-from .callables import check_callable as check_callable
 from .definition import CREATE
 from .instance import Instance
 from .local import Lock, known_host, local_file, this_host

@@ -20,11 +20,12 @@ from stateledger.eventstore.values import bad_value, check_id
 from . import commands, timers, upgrades, upkeep
 from .acts import ROTATE
 from .batch import BATCHES, Batch, current_owner
+from .callables import check_callable
 from .clock import Clock, system_clock
 from .commands import Payload
 from .definition import CREATE
 from .draft import Programs
-from .effects import Effects, check_callable
+from .effects import Effects
 from .instance import Instance, detached
 from .machine import Machine
 from .port import Backend, Command, Request

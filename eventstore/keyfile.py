@@ -3,23 +3,12 @@
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
 
 from .errors import Invalid, Refused, Unavailable
 from .files import sync_directory, write_atomically
 from .keys import Signer
 from .notes import Checkpoint
 from .text import decode_text
-
-
-class KeyStore(Protocol):
-    """A writer calls both under the write lock."""
-
-    def signer_of(self, head: Checkpoint) -> Signer:
-        """The key that signed `head`: no other may extend it."""
-
-    def prepare(self, signer: Signer) -> None:
-        """Keep, durably and beside the current key, the key that the next commit may bring."""
 
 
 class KeyFile:
@@ -31,6 +20,7 @@ class KeyFile:
         _write(self.path, signer)
 
     def prepare(self, signer: Signer) -> None:
+        """Keep, durably and beside the current key, the key that the next commit may bring."""
         _write(self.next_path, signer)
 
     def peek(self, head: Checkpoint) -> Signer | None:
@@ -43,7 +33,7 @@ class KeyFile:
         return signer if head.note.is_signed_by(signer.verifier) else None
 
     def signer_of(self, head: Checkpoint) -> Signer:
-        """Also ends a rotation: the head says whether its commit landed."""
+        """The key that signed `head`, under the write lock. It also ends a rotation."""
         if self.next_path.exists():
             if head.note.is_signed_by(_read(self.next_path).verifier):
                 os.replace(self.next_path, self.path)

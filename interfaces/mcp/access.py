@@ -12,12 +12,19 @@ from stateledger.services.sources import Sources
 
 class Access:
     def __init__(
-        self, sources: Sources, role: CallerRole, actor: str | None, *, read_only: bool
+        self,
+        sources: Sources,
+        role: CallerRole,
+        actor: str | None,
+        *,
+        read_only: bool,
+        token: str | None = None,
     ) -> None:
         self.sources = sources
         self.role = role
         self.read_only = read_only
         self._actor = actor
+        self._token = token
         self._ledgers: dict[str, Ledger] = {}
         self._lock = Lock()
 
@@ -28,7 +35,11 @@ class Access:
             if source not in self._ledgers:
                 path, actor = self.sources.path(source), self._actor
                 self._ledgers[source] = Ledger.open(
-                    path, role=self.role, actor=actor, readonly=self.read_only
+                    path,
+                    role=self.role,
+                    actor=actor,
+                    readonly=self.read_only,
+                    controller_token=self._token,
                 )
             return self._ledgers[source]
 

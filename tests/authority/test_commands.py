@@ -208,7 +208,9 @@ def test_an_operation_runs_in_the_service_and_holds_nobody_up(stopped):
         rows.put(b"counter\0open\0ghost", b"")
     agent = stopped.agent(actor="eve")
     with ThreadPoolExecutor() as threads:
-        probing = threads.submit(agent._route.perform, "test.probe", {"until": 20}, "eve", "controller")
+        probing = threads.submit(
+            agent._route.perform, "test.probe", {"until": 20}, "eve", "controller"
+        )
         for _ in range(20):
             agent.fire("counter", "c", "add")
         assert probing.result(30) == ["agent", "eve", 1]

@@ -146,7 +146,14 @@ def test_no_secret_is_invented(stopped):
     assert cli_json("authority", "start", "--ledger", stopped.path, status=2)["code"] == "usage"
 
 
-@pytest.mark.parametrize("prelude", ["", "import socket; del socket.AF_UNIX"], ids=["unix", "tcp"])
+_NO_UNIX_SOCKETS = """
+import socket, types
+from stateledger.services.authority import lifecycle
+lifecycle.socket = types.SimpleNamespace(create_server=socket.create_server)
+"""
+
+
+@pytest.mark.parametrize("prelude", ["", _NO_UNIX_SOCKETS], ids=["unix", "tcp"])
 def test_a_deep_ledger_is_served_and_its_copy_is_not(tmp_path, authority_of, prelude):
     path = tmp_path.joinpath(*["深い folder " * 4 + "x"] * 6)
     with Ledger.create(path) as ledger:

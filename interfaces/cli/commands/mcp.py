@@ -12,8 +12,8 @@ from ..settings import Settings, subcommand
 def command(settings: Settings, read_only: bool) -> None:
     """Serve the ledger to an agent, by MCP over stdio.
 
-    It acts as agent unless it is started with --role controller. With --config and no --source,
-    it serves every source.
+    It acts as agent unless it is started with --role controller or --control-token-stdin. With
+    --config and no --source, it serves every source.
     """
     # Version 2 of the SDK is the first to have this package.
     if find_spec("mcp") is None or find_spec("mcp_types") is None:
@@ -26,8 +26,9 @@ def command(settings: Settings, read_only: bool) -> None:
     while context is not None:
         given = context.get_parameter_source("role") is click.core.ParameterSource.COMMANDLINE
         chose_role, context = chose_role or given, context.parent
-    role = settings.role if chose_role else "agent"
-    with Access(settings.sources, role, settings.actor, read_only=read_only) as access:
+    token = settings.controller_token
+    role = settings.role if chose_role or token else "agent"
+    with Access(settings.sources, role, settings.actor, read_only=read_only, token=token) as access:
         from ...mcp.server import serve  # The SDK is slow to load, so a missing ledger goes first.
 
         serve(access)
