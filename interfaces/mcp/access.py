@@ -7,6 +7,7 @@ from typing import Self
 from stateledger.engine import Ledger, Unavailable
 from stateledger.engine.ledger import CallerRole
 from stateledger.eventstore.telemetry import log
+from stateledger.services.jobs.registry import Configured
 from stateledger.services.sources import Sources
 
 
@@ -19,10 +20,12 @@ class Access:
         *,
         read_only: bool,
         token: str | None = None,
+        providers: Configured | None = None,
     ) -> None:
         self.sources = sources
         self.role = role
         self.read_only = read_only
+        self.providers = providers or {}
         self._actor = actor
         self._token = token
         self._ledgers: dict[str, Ledger] = {}

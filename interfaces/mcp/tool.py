@@ -46,6 +46,8 @@ class Tool:
     passed_on: dict[str, Type] | None = None
     """Further arguments, which `run` hands to something that checks them and takes any others."""
     is_idempotent: bool = False
+    needs_providers: bool = False
+    """It is offered only where providers are configured, and it reaches the outside world."""
     _own: dict[str, Type] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -67,6 +69,8 @@ class Tool:
             properties[name]["description"] = _MEANINGS[name]
         if "source" in properties:
             properties["source"]["enum"] = list(access.sources.paths)
+        if self.needs_providers and "provider" in properties:
+            properties["provider"]["enum"] = list(access.providers)
         return schema | {"additionalProperties": self.passed_on is not None}
 
 

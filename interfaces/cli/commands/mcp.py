@@ -1,24 +1,29 @@
 from importlib.util import find_spec
+from pathlib import Path
 
 import click
 
 from stateledger.engine import Unavailable
 
+from ..prompts import providers_option
 from ..settings import Settings, subcommand
 
 
 @subcommand("mcp", writes=True)
 @click.option("--read-only", is_flag=True, help="Offer no tool that writes.")
-def command(settings: Settings, read_only: bool) -> None:
+@providers_option
+def command(settings: Settings, read_only: bool, providers: Path | None) -> None:
     """Serve the ledger to an agent, by MCP over stdio.
 
     It acts as agent unless it is started with --role controller or --control-token-stdin. With
-    --config and no --source, it serves every source.
+    --config and no --source, it serves every source. With --providers, it also offers jobs.
     """
     # Version 2 of the SDK is the first to have this package.
     if find_spec("mcp") is None or find_spec("mcp_types") is None:
         advice = "install it with: pip install --upgrade 'stateledger[mcp]'"
         raise Unavailable("missing_extra", f"this needs version 2 of the MCP SDK; {advice}")
+    from stateledger.services.jobs.registry import load_providers
+
     from ...mcp.access import Access
 
     context: click.Context | None = click.get_current_context()
@@ -28,7 +33,10 @@ def command(settings: Settings, read_only: bool) -> None:
         chose_role, context = chose_role or given, context.parent
     token = settings.controller_token
     role = settings.role if chose_role or token else "agent"
-    with Access(settings.sources, role, settings.actor, read_only=read_only, token=token) as access:
+    named = load_providers(providers) if providers else None
+    with Access(
+        settings.sources, role, settings.actor, read_only=read_only, token=token, providers=named
+    ) as access:
         from ...mcp.server import serve  # The SDK is slow to load, so a missing ledger goes first.
 
         serve(access)

@@ -1,0 +1,27 @@
+"""What the commands that start jobs share."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from .output import say
+
+providers_option = click.option(
+    "--providers",
+    metavar="FILE",
+    envvar="STATELEDGER_PROVIDERS",
+    type=click.Path(path_type=Path),
+    help="A JSON file of named providers.  [default: $STATELEDGER_PROVIDERS]",
+)
+
+
+def read_prompt() -> bytes:
+    """One byte past the limit is enough to refuse it."""
+    from stateledger.machines.job import MAX_PROMPT_BYTES
+
+    if sys.stdin is None:
+        return b""
+    if sys.stdin.isatty():
+        say("Reading standard input; end it with Ctrl-D.", file=sys.stderr)
+    return sys.stdin.buffer.read(MAX_PROMPT_BYTES + 1)

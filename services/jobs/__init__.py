@@ -1,0 +1,19 @@
+"""Durable jobs: hand a prompt to a provider at most once, and collect the answer later."""
+
+from .client import Jobs
+from .provider import Answer, Blocked, Observation, Provider, Regenerates, Request, Uploads
+from .results import Result
+from .status import Status
+
+__all__ = [
+    "Answer",
+    "Blocked",
+    "Jobs",
+    "Observation",
+    "Provider",
+    "Regenerates",
+    "Request",
+    "Result",
+    "Status",
+    "Uploads",
+]

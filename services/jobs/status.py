@@ -1,0 +1,67 @@
+"""What a caller is told of a job. It comes from the job's context, so no answer makes it grow."""
+
+import msgspec
+
+from stateledger.eventstore.records import format_time
+from stateledger.machines.job import ANSWERING, BLOCKED, STAGING
+
+from .job import Job
+
+_POLL_MS = dict.fromkeys([*STAGING, "submitting"], 500) | {
+    "running": 3000,
+    "quiescent_unverified": 2000,
+    "finalizing": 2000,
+    "materializing": 2000,
+    "stalled": 15_000,
+}
+_LONG_RUNNING_US, _LONG_POLL_MS = 20 * 60 * 10**6, 10_000
+_START_AGAIN = "nothing was sent; start it again, with the same id and prompt"
+_ADVICE = {
+    "ready": "read its result",
+    "delivered": "acknowledge it, to try the clean-up again",
+    "uncertain_upload": "the upload may have happened; look at the provider, or cancel",
+    "uncertain_submission": "it may have been sent, so it is never sent again; check, or cancel",
+    "deadline_exceeded": "it is still at work; extend its deadline, or cancel",
+    "delivery_blocked": "the answer could not be stored; mend that, then ask for its result",
+    "provider_error": "its result holds whatever was captured",
+    "completed": None,
+    "abandoned": None,
+}
+
+
+class Status(msgspec.Struct):
+    id: str
+    state: str
+    prompt_committed: bool
+    """Whether the prompt was sent, or may have been."""
+    next_poll_ms: int | None
+    """None when waiting is not the next thing to do."""
+    advice: str | None
+    error: str | None
+    exit_status: int | None
+    size: int | None
+    provider: str
+    conversation: str
+    host: str
+    attempts: int
+    since: str
+    deadline: str | None
+
+
+def status_of(job: Job, *, is_stranded: bool) -> Status:
+    """A stranded job is not sent, and nobody is about to send it."""
+    poll_ms = _POLL_MS.get(job.state)
+    if job.state in BLOCKED and job["committed"]:
+        poll_ms = _POLL_MS["stalled"]
+    elif is_stranded:
+        poll_ms = None
+    elif job.state == ANSWERING[0]:
+        sent_us = job["deadline"] - job["deadline_ms"] * 1000
+        poll_ms = _LONG_POLL_MS if job.now_us() - sent_us > _LONG_RUNNING_US else poll_ms
+    advice = None if poll_ms else _ADVICE.get(job.state, _START_AGAIN)
+    deadline = job["deadline"] and format_time(job["deadline"])
+    return Status(
+        job.id, job.state, job["committed"], poll_ms, advice, job["error"], job["exit_status"],
+        job["size"], job["provider"], job["conversation"], job["host"], job["attempt"],
+        job.instance.entered_at[0], deadline,
+    )  # fmt: skip

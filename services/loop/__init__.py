@@ -1,0 +1,5 @@
+"""The plan, execute, check loop. Every step is a job, so a loop resumes and repeats nothing."""
+
+from .runner import Loops, LoopStatus, Round
+
+__all__ = ["LoopStatus", "Loops", "Round"]
