@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, Self
@@ -29,6 +29,7 @@ from .definition import CREATE
 from .directory import open_checked
 from .draft import Draft, Programs
 from .instance import Instance
+from .local import remove_copies
 from .port import Command, Outcome, Request
 from .snapshot import Snapshot, read_instance
 from .system import LEDGER, LEDGER_ID
@@ -174,6 +175,10 @@ class Embedded:
         head = log.checked_head(checkpoint)
         if erased := erased_in_last_commit(log):
             self._contents.wipe(log.tables, erased)
+            owner = log.event(log.size - 1).data
+            # Copies that won't go must not stop every writer. `Ledger.erase` reports them.
+            with suppress(Unavailable):
+                remove_copies(self._environment.path, owner["machine"], owner["id"])
             log_event(logging.INFO, "erasure_finished", pieces=len(erased))
         return head, signer
 

@@ -27,6 +27,7 @@ from .definition import CREATE
 from .draft import Programs
 from .effects import Effects
 from .instance import Instance, detached
+from .local import remove_copies
 from .machine import Machine
 from .port import Backend, Command, Request
 from .refusals import unknown_instance
@@ -338,6 +339,7 @@ class Ledger:
                 )
             try:
                 self._submit(request)
+                remove_copies(self.path, machine, id)
                 return count
             except Refused as refused:
                 if refused.code != "conflict":

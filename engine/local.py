@@ -1,6 +1,7 @@
 """What one host keeps beside a ledger and can't derive from the log: its name and its locks."""
 
 import os
+import shutil
 import sys
 import time
 from contextlib import suppress
@@ -17,6 +18,22 @@ LOCAL = "local"
 def local_file(ledger_path: Path, kind: str, name: str) -> Path:
     """Named by a hash: a user's name may hold anything, and some file systems fold case."""
     return ledger_path / f"{LOCAL}/{kind}/{sha256(name.encode()).hexdigest()}"
+
+
+def copies_of(ledger_path: Path, machine: str, id: str) -> Path:
+    """Where a service keeps working copies of an instance's private content, until erasure."""
+    return local_file(ledger_path, "copies", f"{machine}\0{id}")
+
+
+def remove_copies(ledger_path: Path, machine: str, id: str) -> None:
+    copies = copies_of(ledger_path, machine, id)
+    try:
+        while copies.exists():
+            with suppress(FileNotFoundError):  # Another process is removing them too.
+                shutil.rmtree(copies)
+                sync_directory(copies.parent)
+    except OSError as error:
+        raise cannot_write(copies, error) from None
 
 
 class Lock:

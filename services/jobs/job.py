@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from stateledger.engine import Instance, Ledger, Refused
-from stateledger.engine.local import LOCAL, Lock, known_host, local_file
+from stateledger.engine.local import LOCAL, Lock, copies_of, known_host, local_file
 from stateledger.eventstore.files import write_atomically
 from stateledger.machines.job import ANSWERED, FAILED
 
@@ -30,7 +30,7 @@ class Job:
         self.ledger = ledger
         self.instance = instance
         self.id = instance.id
-        self.home = local_file(ledger.path, "copies", f"{JOB}\0{self.id}")
+        self.home = copies_of(ledger.path, JOB, self.id)
         self.results = Results(self.home)
         self.lock = Lock(local_file(ledger.path, "job-locks", self.id))
         """Held by whoever is at work on the job, usually its supervisor."""

@@ -166,11 +166,15 @@ def test_published_files_expire_and_are_mended(bench):
     assert bench.jobs.result("brief").text == "hello"
 
 
-def test_an_erased_job_gives_no_result(bench, empty):
-    bench.start("cat")
+@pytest.mark.parametrize("is_cut_short", [False, True])
+def test_erasure_leaves_no_copy(bench, empty, monkeypatch, is_cut_short):
+    if is_cut_short:
+        monkeypatch.setattr("stateledger.engine.ledger.remove_copies", lambda *owner: None)
+    bench.start("tr a-z A-Z | tee /dev/fd/2", "a private matter\n" * 5000)
     bench.wait()
     empty.erase("job", "j", reason="asked")
+    for file in filter(Path.is_file, empty.path.rglob("*")):
+        assert b"private matter" not in file.read_bytes().lower(), file
     with refused("erased"):
         bench.jobs.result("j")
-    assert not bench.job().home.exists()
     assert (bench.start("cat", "another").state, bench.runs()) == ("ready", 1)
