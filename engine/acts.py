@@ -17,6 +17,7 @@ ROTATE = "rotate"
 ERASE = "erase"
 RESTORE = "restore"
 RESUME = "resume"
+FORK = "fork"
 
 
 def check_act(step: Step) -> None:
@@ -75,6 +76,7 @@ def _check_declaration(step: Step) -> None:
 _CHECKS: dict[tuple[str, str], Callable[[Step], None]] = {
     (LEDGER, CREATE): _check_key,
     (LEDGER, ROTATE): _check_rotation,
+    (LEDGER, FORK): _check_key,
     (LEDGER, ERASE): _check_erasure,
     (CATALOG, CREATE): _check_declaration,
     (CATALOG, "declare"): _check_declaration,

@@ -2,6 +2,7 @@
 
     python check_export.py        # in the export's directory; reads the genesis key from its input
 
+For a fork, give the key of its last fork record instead.
 It shares no code with stateledger. It does not replay the rules: `stateledger verify` does.
 """
 
@@ -38,8 +39,8 @@ def tree_root(leaves):
     return sha256(b"\x01" + tree_root(leaves[:split]) + tree_root(leaves[split:]))
 
 
-def check(key):
-    leaves, prev = [], "0" * 64
+def check(trusted):
+    leaves, prev, key, first_key = [], "0" * 64, None, None
     with open("events.jsonl", "rb") as lines:
         for seq, line in enumerate(lines):
             stored = line.removesuffix(b"\n")
@@ -47,8 +48,8 @@ def check(key):
             require(
                 (record["seq"], record["prev"]) == (seq, prev), f"broken link into record {seq}"
             )
-            if seq == 0:
-                require(record["data"]["key"] == key, "this is not the ledger's genesis key")
+            if seq == 0 or (record["machine"], record["trigger"]) == ("_ledger", "fork"):
+                key = first_key = record["data"]["key"]
             elif (record["machine"], record["trigger"]) == ("_ledger", "rotate"):
                 new_key, signature = record["data"]["key"], record["data"]["signature"]
                 statement = f"stateledger/rotate/v1\n{seq}\n{prev}\n{new_key}\n".encode()
@@ -58,6 +59,7 @@ def check(key):
             leaves.append(sha256(b"\x00" + stored))
             prev = leaves[-1].hex()
     require(leaves, "there are no records")
+    require(first_key == trusted, "this is not the ledger's genesis key, or that of its last fork")
 
     origin, key_id, _ = key.split("+", 2)
     root = base64.b64encode(tree_root(leaves)).decode()

@@ -5,6 +5,7 @@ last looked at, and `updated_at` when anything about the task was last recorded.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from hashlib import sha256
 from itertools import islice
 from typing import Any
@@ -96,11 +97,12 @@ def list_tasks(
     attention: bool = False,
     after: str | None = None,
     limit: int | None = None,
+    at: int | None = None,
 ) -> list[dict[str, Any]]:
     """Summaries, by id. For the next page, give the last id as `after`.
 
     `text` is looked for in the id and the objective, in any case. `attention` keeps only the
-    tasks that have something in their `attention` list.
+    tasks that have something in their `attention` list. `at` is the `seq` of a past moment.
     """
     if state is not None and state not in STATES:
         raise Refused("unknown_state", unknown("state", state, STATES))
@@ -110,7 +112,7 @@ def list_tasks(
     wanted += [] if project is None else [_project_index(project)]
     wanted += [] if state is None else [("state", state)]
     index, words = wanted[0] if wanted else ("task",), (text or "").casefold()
-    with read_view(ledger, TaskProjection()) as (rows, _):
+    with read_view(ledger, TaskProjection(), at=at) as (rows, _):
         found = rows.scan(index, after=None if after is None else (*index, after))
         tasks = (rows.get(("task", id)) for id in found) if wanted else found
         matching = (
@@ -122,14 +124,14 @@ def list_tasks(
         return list(islice(matching, limit))
 
 
-def show_task(ledger: Ledger, id: str) -> dict[str, Any]:
+def show_task(ledger: Ledger, id: str, *, at: int | None = None) -> dict[str, Any]:
     """A task's summary, with its `dispatches` and its `timeline`, oldest first."""
     check_id(id)
     with ledger.snapshot() as snapshot:
-        existing_task(snapshot.find, id)
-        events = snapshot.history("task", id)
+        task = existing_task(partial(snapshot.find, at=at), id)
+        events = snapshot.history("task", id, limit=task.revision)
         dispatches = [
-            snapshot.get("dispatch", event.data["dispatch_id"])
+            snapshot.get("dispatch", event.data["dispatch_id"], at=at)
             for event in events
             if event.trigger == "dispatch-prepare"
         ]

@@ -4,8 +4,9 @@ import logging
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,8 +51,18 @@ class View(NamedTuple):
 
 
 @contextmanager
-def read_view(ledger: Ledger, projection: Projection) -> Iterator[View]:
-    """Never stale. Where the view can't be stored, it is caught up in memory."""
+def read_view(ledger: Ledger, projection: Projection, *, at: int | None = None) -> Iterator[View]:
+    """Never stale. Where the view can't be stored, it is caught up in memory.
+
+    With `at`, the rows are those just after that record, folded in memory from the beginning.
+    """
+    if at is not None:
+        with ledger.snapshot() as snapshot:
+            snapshot._check_seq(at)
+            past = Overlay()
+            _fold(projection, islice(snapshot.events(), at + 1), past)
+            yield View(Rows(past), snapshot)
+        return
     with ExitStack() as stack:
         stored = None
         try:
@@ -61,7 +72,7 @@ def read_view(ledger: Ledger, projection: Projection) -> Iterator[View]:
         snapshot = stack.enter_context(ledger.snapshot())
         seq = _seq_reached(stored, projection, snapshot)
         tables = Overlay(stored if seq >= 0 else None)
-        _fold(projection, snapshot, seq, tables)
+        _fold(projection, snapshot.events(seq), tables)
         yield View(Rows(tables), snapshot)
 
 
@@ -110,7 +121,7 @@ def _stored_view(ledger: Ledger, projection: Projection, stack: ExitStack) -> Tr
             seq, last = _seq_reached(tables, projection, snapshot), snapshot.size - 1
             if seq < 0:
                 tables.clear(ROWS)
-            _fold(projection, snapshot, seq, tables)
+            _fold(projection, snapshot.events(seq), tables)
             stamp = Stamp(projection.name, projection.version, last, _hash(snapshot, last))
             tables.put(STAMP, _STAMP_KEY, encode(stamp))
 
@@ -138,9 +149,9 @@ def _seq_reached(tables: Tables | None, projection: Projection, snapshot: Snapsh
     return stamp.seq if stamp and stamp.fits(snapshot) else -1
 
 
-def _fold(projection: Projection, snapshot: Snapshot, after: int, tables: WritableTables) -> None:
+def _fold(projection: Projection, events: Iterable[Event], tables: WritableTables) -> None:
     rows, machines = Rows(tables), projection.machines
-    for event in snapshot.events(after):
+    for event in events:
         if machines is None or event.machine in machines:
             apply(projection, event, rows)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from stateledger.engine import Check, Error, Event, Instance, Refused, Report
-from stateledger.engine.acts import ERASE, RESTORE, RESUME, ROTATE
+from stateledger.engine.acts import ERASE, FORK, RESTORE, RESUME, ROTATE
 from stateledger.engine.system import LEDGER
 from stateledger.engine.verification.subjects import records_around
 from stateledger.eventstore.files import cannot_write, write_atomically
@@ -253,7 +253,8 @@ def _facts(path: Path, report: Report, tally: _Tally) -> _Html:
 
 
 def _keys(report: Report, tally: _Tally, trust: str | None) -> list[_Html]:
-    brought = [*tally.own_acts[:1], *tally.acts(ROTATE)]
+    root = tally.acts(FORK)[-1:] or tally.own_acts[:1]
+    brought = [*root, *(each for each in tally.acts(ROTATE) if each.seq > root[0].seq)]
     newest = "current" if report.ok else "the last one read"
     keys = (
         (
@@ -293,8 +294,9 @@ def _contents(report: Report, tally: _Tally) -> list[_Html]:
         for d in [e.data]
     )
     what = {RESTORE: "restored from a copy; outside actions off", RESUME: "outside actions on"}
+    what[FORK] = "forked from {parent}, under a new key; outside actions off"
     restores = (
-        (e.seq, _time(e.at), e.actor, what[e.trigger], e.data.get("reason", ""))
+        (e.seq, _time(e.at), e.actor, what[e.trigger].format(**e.data), e.data.get("reason", ""))
         for e in tally.acts(*what)
     )
     rules = ((d.name, d.version, _tag("code", d.digest[:16]), d.status) for d in report.definitions)
@@ -313,7 +315,9 @@ def _contents(report: Report, tally: _Tally) -> list[_Html]:
             _table(("Record", "When", "By", "Content of", "Pieces", "Reason"), erasures, none),
         ),
         _section(
-            "Restores", "", _table(("Record", "When", "By", "What", "Reason"), restores, none)
+            "Restores and forks",
+            "",
+            _table(("Record", "When", "By", "What", "Reason"), restores, none),
         ),
         _section(
             "Rules",

@@ -1,40 +1,30 @@
 """Back a ledger up, and restore one. A backup is an export with content, and perhaps the key."""
 
 import logging
-import os
-import shutil
 from collections.abc import Iterable
-from itertools import islice
 from pathlib import Path
 
 import msgspec
 
 from stateledger.engine import Invalid, Ledger, Refused, Unavailable, upkeep, verify
 from stateledger.engine.acts import RESTORE, RESUME
-from stateledger.engine.caches import TABLES
 from stateledger.engine.port import Command
 from stateledger.engine.system import LEDGER, LEDGER_ID
 from stateledger.engine.verification import Progress
 from stateledger.engine.verification.subjects import is_export
 from stateledger.eventstore import files
-from stateledger.eventstore.content import ContentStore, Entry, Reference
-from stateledger.eventstore.environment import Environment
-from stateledger.eventstore.exports import CONTENT_LEFT_OUT, Export, write_content
-from stateledger.eventstore.integrity import DATA_FILE
+from stateledger.eventstore.exports import CONTENT_LEFT_OUT, Export
 from stateledger.eventstore.keyfile import KeyFile
 from stateledger.eventstore.keys import Signer, to_base64
-from stateledger.eventstore.log import EVENTS, Log
-from stateledger.eventstore.notes import Checkpoint
-from stateledger.eventstore.records import seq_key
 from stateledger.eventstore.telemetry import log
 from stateledger.eventstore.text import StrPath, read_text
-from stateledger.eventstore.witnessed import WITNESSED, copy_witnessed
+from stateledger.eventstore.witnessed import copy_witnessed
+
+from .staging import fill, staged
 
 __all__ = ["Restored", "backup", "restore", "resume"]
 
 _ATTEMPTS = 10
-_RECORDS_A_COMMIT = 20_000
-_STAGE = "restoring"
 
 
 class Restored(msgspec.Struct):
@@ -103,10 +93,10 @@ def restore(
     head = export.checkpoint()
     if to_base64(head.root) != report.root:
         raise Invalid("bad_root", f"{export.path} changed after it was verified")
-    # Built out of sight, so that a crash never leaves a ledger that is writable and not held.
-    with files.new_directory(path, claim=_STAGE):
-        stage = path / _STAGE
-        missing = _fill(stage, export, head, progress)
+    with staged(path, "restoring") as stage:
+        copy_witnessed(export.path, stage, head.size)
+        stored = export.stored if export.has_content else None
+        missing = fill(stage, export.records(), str(head), stored, progress)
         if signer is not None:
             if missing and not erase_missing:
                 problem = f"the export leaves out private content ({len(missing)})"
@@ -115,11 +105,6 @@ def restore(
             _make_writable(stage, signer, missing, actor)
         elif missing:
             files.write_atomically(stage / CONTENT_LEFT_OUT, str(head).encode())
-        for name in ("private", WITNESSED, CONTENT_LEFT_OUT, DATA_FILE):
-            if (stage / name).exists():
-                os.replace(stage / name, path / name)
-                files.sync_directory(path)
-        shutil.rmtree(stage)
     log(logging.INFO, "restored", size=head.size, writable=signer is not None)
     unchecked = [each for each in report.not_checked if each.endswith(("--trust)", "--since)"))]
     return Restored(head.origin, head.size, signer is not None, len(missing), unchecked)
@@ -136,45 +121,6 @@ def resume(ledger: Ledger, *, reason: str) -> None:
 def _record(ledger: Ledger, trigger: str, **data: str) -> None:
     ledger._refuse_in_batch(trigger)
     ledger._run(Command("fire", LEDGER, LEDGER_ID, trigger, data, ledger.actor, ledger.role))
-
-
-def _fill(stage: Path, export: Export, head: Checkpoint, progress: Progress | None) -> list[int]:
-    """Returns the `seq` of each piece of content that the export leaves out."""
-    (stage / "private").mkdir(mode=0o700)
-    copy_witnessed(export.path, stage, head.size)
-    environment = Environment.acquire(stage, TABLES, writable=True, create=True)
-    try:
-        rows = ((seq_key(seq), record) for seq, record in enumerate(export.records()))
-        while part := list(islice(rows, _RECORDS_A_COMMIT)):
-            environment.write(lambda tables: tables.append(EVENTS, part))
-        environment.write(lambda tables: Log(tables).set_note(str(head).encode()))
-        upkeep.rebuild(stage, progress=progress)
-        with environment.read() as tables:
-            pieces = upkeep.pieces(tables)
-            if not export.has_content:
-                return [reference.seq for reference, _ in pieces]
-            _place_content(ContentStore(stage), export, pieces)
-            return []
-    finally:
-        environment.release()
-
-
-def _place_content(
-    store: ContentStore, export: Export, pieces: Iterable[tuple[Reference, Entry]]
-) -> None:
-    store.path.mkdir(mode=0o700)
-    with open(store.pack, "wb", opener=files.private_opener) as pack:
-        for reference, entry in pieces:
-            stored = upkeep.checked(reference, export.stored(reference))
-            if entry.packed:
-                pack.seek(entry.offset)
-                pack.writelines(stored)
-            else:
-                write_content(store.path / reference.commitment, stored)
-        pack.flush()
-        os.fsync(pack.fileno())
-    files.sync_directory(store.path)
-    files.sync_directory(store.path.parent)
 
 
 def _make_writable(stage: Path, signer: Signer, missing: list[int], actor: str | None) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from stateledger.engine import Invalid, Snapshot
-from stateledger.engine.acts import ROTATE, rotation_statement
+from stateledger.engine.acts import FORK, ROTATE, rotation_statement
 from stateledger.engine.system import LEDGER, LEDGER_ID
 from stateledger.eventstore.errors import damaged
 from stateledger.eventstore.keys import LOG_KEY, Verifier, from_base64
@@ -37,7 +37,7 @@ class Rotation(NamedTuple):
 
 
 def rotations_in(snapshot: Snapshot, size: int) -> list[Rotation]:
-    """Among the first `size` records. Found by bisection, so erasures add nothing to the cost."""
+    """Among the first `size` records, since the last fork. Bisection skips the erasures."""
 
     def key_at(seq: int) -> str:
         return str(snapshot.get(LEDGER, LEDGER_ID, at=seq).context["key"])
@@ -46,6 +46,8 @@ def rotations_in(snapshot: Snapshot, size: int) -> list[Rotation]:
     found: list[Rotation] = []
     while (key := key_at(last)) != genesis_key:
         event = snapshot.event(bisect_left(range(last), True, key=lambda seq: key_at(seq) == key))
+        if (event.machine, event.trigger) == (LEDGER, FORK):
+            break
         if (event.machine, event.trigger) != (LEDGER, ROTATE):
             raise damaged("its cached key comes from no rotation")
         found.append(Rotation(event.seq, event.prev, key, event.data["signature"]))

@@ -7,6 +7,7 @@ from typing import Any
 from stateledger.engine import Ledger, Refused, Unavailable
 from stateledger.projections.tasks import list_tasks, read_time
 
+from .debugging.moments import Moment, seq_in
 from .sources import Sources
 
 __all__: list[str] = []
@@ -18,6 +19,7 @@ def task_page(
     *,
     limit: int,
     after: str | None = None,
+    at: Moment | None = None,
     **filters: Any,
 ) -> dict[str, Any]:
     """In the order of the sources, then by id. `after` and `next` are keys.
@@ -33,10 +35,12 @@ def task_page(
         try:
             with open_source(source) as ledger:
                 start, room = after_id if source == first else None, limit + 1 - len(tasks)
-                found = list_tasks(ledger, after=start, limit=room, **filters)
+                found = list_tasks(
+                    ledger, after=start, limit=room, at=seq_in(ledger, at), **filters
+                )
                 read_at = read_time(ledger)
         except (Unavailable, Refused) as error:
-            if isinstance(error, Refused) and error.code != "name_taken":
+            if isinstance(error, Refused) and error.code not in ("name_taken", "unknown_seq"):
                 raise
             failures[source] = error
             continue

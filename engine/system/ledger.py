@@ -1,8 +1,9 @@
-"""The ledger itself: its genesis, its key, its erasures and its restores."""
+"""The ledger itself: its genesis, its key, its erasures, its restores and its forks."""
 
 from typing import Any
 
 _CONTENT = {"fields": {"seq": "int", "commitment": "str", "size": "int"}}
+_ANCESTORS = "(ctx.ancestors if has(ctx.ancestors) else []) + [ctx.origin]"
 
 DECLARATION: dict[str, Any] = {
     "name": "_ledger",
@@ -12,7 +13,7 @@ DECLARATION: dict[str, Any] = {
     ),
     "states": ["live", "held"],
     "initial": "live",
-    "context": {"origin": "str", "key": "str"},
+    "context": {"origin": "str", "key": "str", "ancestors": "list[str]?"},
     "create": {
         "by": "controller",
         "data": {"format": "int", "origin": "text", "key": "text"},
@@ -47,6 +48,19 @@ DECLARATION: dict[str, Any] = {
         },
         # A restored ledger may have forgotten what was already sent.
         {"trigger": "restore", "source": "*", "dest": "held", "by": "controller"},
+        # No old key signs this: a fork is a new root of trust, and can't pass for its parent.
+        {
+            "trigger": "fork",
+            "source": "*",
+            "dest": "held",
+            "by": "controller",
+            "data": {"origin": "text", "key": "text", "parent": "text", "parent_key": "text"},
+            "require": {
+                "names_parent": "data.parent == ctx.origin and data.parent_key == ctx.key",
+                "new_origin": f"data.origin not in {_ANCESTORS}",
+            },
+            "set": {"origin": "data.origin", "key": "data.key", "ancestors": _ANCESTORS},
+        },
         {
             "trigger": "resume",
             "source": "held",

@@ -34,6 +34,9 @@ class Policy:
         self.pinned = None if rules is None else {each.digest for each in machines if each}
 
     def check_trust(self, report: Report) -> None:
+        for parent in report.forked_from:
+            claim = f"its first {parent.size} records are those of {show(parent.origin)}"
+            report.not_checked.append(f"that {claim}: it is a fork, and only says so")
         if self.trust is None:
             report.not_checked.append("whose ledger this is: key not pinned (--trust)")
         elif str(self.trust) in report.keys:
@@ -45,6 +48,7 @@ class Policy:
                 if other
                 else "never signed it, so it may be another ledger's"
             )
+            why += _if_parent(report, self.trust.name)
             raise Invalid("untrusted_key", f"the trusted key {why}; this one has {report.keys[0]}")
 
     def check_since(self, report: Report, roots: dict[int, bytes]) -> None:
@@ -82,9 +86,15 @@ class Policy:
             report.not_checked.append(f"a rewrite or rollback of {past}")
 
 
+def _if_parent(report: Report, origin: str) -> str:
+    is_parent = any(parent.origin == origin for parent in report.forked_from)
+    return ", of which this is only a fork" * is_parent
+
+
 def _check_extends(report: Report, roots: dict[int, bytes], earlier: Checkpoint, what: str) -> None:
     if earlier.origin != report.origin:
-        raise Invalid("other_ledger", f"{what} belongs to another ledger, {show(earlier.origin)}")
+        other = show(earlier.origin) + _if_parent(report, earlier.origin)
+        raise Invalid("other_ledger", f"{what} belongs to another ledger, {other}")
     keys = [Verifier.parse(key) for key in report.keys]
     for key in keys:
         earlier.note.check_whole(key, what)

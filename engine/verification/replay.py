@@ -23,7 +23,7 @@ from stateledger.eventstore.records import (
 from stateledger.eventstore.text import parse_json
 from stateledger.eventstore.values import MAX_RECORD_BYTES, check_id, printable, show
 
-from ..acts import check_act
+from ..acts import FORK, check_act
 from ..catalog import Declared, find_program
 from ..decision import Step, decide
 from ..definition import CREATE, MIGRATE, RANKS
@@ -112,14 +112,15 @@ class Replay:
                 step = due.pop()
             expected = step.event
             expected.prev = last_hash
-            expected.more = more = event.more
+            expected.more = event.more
             # Equal bytes settle it; bytes that another encoder wrote get a closer look.
             if encode(expected) != record:
                 _compare(expected, event, record)
-            if due and not more:
+            if due and not event.more:
                 raise _missing_follow_up(due[-1].event)
             if event.machine in DECLARATIONS:
-                self._check_own_act(step)
+                self._check_own_act(step, more)
+            more = event.more
             instances[event.machine, event.id] = step.after
             if len(leaves) == BLOCK:
                 self._close_block()
@@ -199,7 +200,9 @@ class Replay:
         steps.reverse()
         return steps
 
-    def _check_own_act(self, step: Step) -> None:
+    def _check_own_act(self, step: Step, is_in_commit: bool) -> None:
+        if is_in_commit and (step.event.machine, step.event.trigger) == (LEDGER, FORK):
+            raise Invalid("cut_commit", "it forks in the middle of a commit", step.event.seq)
         try:
             check_act(step)
         except Refused as refused:

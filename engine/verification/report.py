@@ -23,6 +23,14 @@ class Replayed(msgspec.Struct):
     status: Literal["shipped", "pinned", "not pinned"] = "not pinned"
 
 
+class Parent(msgspec.Struct):
+    """A ledger that this one was forked from."""
+
+    origin: str
+    size: int
+    """The number of records that were taken from it, which is the fork record's `seq`."""
+
+
 class Witnessed(msgspec.Struct):
     """The largest checkpoint that a witness cosigned."""
 
@@ -51,7 +59,9 @@ class Report(msgspec.Struct):
     """The Merkle root in base64, as a checkpoint has it; None on failure."""
     origin: str | None = None
     keys: list[str] = []
-    """The verifier keys, from genesis to the current one."""
+    """The verifier keys, from genesis or the last fork to the current one."""
+    forked_from: list[Parent] = []
+    """Oldest first. It is the fork's own claim."""
     definitions: list[Replayed] = []
     witnesses: list[Witnessed] = []
     """Those that were demanded and have cosigned."""

@@ -12,7 +12,7 @@ from stateledger.eventstore.records import Event
 from stateledger.eventstore.telemetry import log as log_event
 from stateledger.eventstore.text import StrPath
 
-from ..acts import erased_by
+from ..acts import FORK, erased_by
 from ..caches import SNAPSHOT_EVERY
 from ..instance import Instance
 from ..machine import Machine
@@ -20,7 +20,7 @@ from ..system import CATALOG, DECLARATIONS
 from .policy import Policy
 from .quorum import Quorum
 from .replay import Replay
-from .report import Check, Progress, Replayed, Report, reporting
+from .report import Check, Parent, Progress, Replayed, Report, reporting
 from .subjects import Subject, open_subject
 
 # What only a higher layer can check. `stateledger.services.audit` brings these.
@@ -159,6 +159,9 @@ class _Verification:
 
     def _own_act(self, event: Event, instance: Instance) -> None:
         self.report.origin = instance.context["origin"]
+        if event.trigger == FORK:
+            self.report.keys.clear()
+            self.report.forked_from.append(Parent(event.data["parent"], event.seq))
         if "key" in event.set:
             self.report.keys.append(event.set["key"])
         self.subject.contents.erasure(event)

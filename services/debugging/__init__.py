@@ -2,15 +2,27 @@
 
 from .changes import Change, HistoryEntry, context_change, history
 from .explaining import Explanation, why
+from .forking import Forked, fork
 from .moments import instance_at, seq_at
+from .predicting import Prediction, why_would
+from .replaying import Comparison, replay
+from .searching import Found, find
 
 __all__ = [
     "Change",
+    "Comparison",
     "Explanation",
+    "Forked",
+    "Found",
     "HistoryEntry",
+    "Prediction",
     "context_change",
+    "find",
+    "fork",
     "history",
     "instance_at",
+    "replay",
     "seq_at",
     "why",
+    "why_would",
 ]

@@ -1,4 +1,4 @@
-"""Why a step was taken, and what a command would do. Both ask the decision function itself."""
+"""Why a recorded step was taken, as the decision function itself tells it."""
 
 from typing import Any
 

@@ -3,14 +3,17 @@
 from bisect import bisect_right
 from datetime import UTC, datetime
 from itertools import chain, islice
+from typing import Any
 
-from stateledger.engine import Event, Instance, Refused, Snapshot
+from stateledger.engine import Event, Instance, Ledger, Refused, Snapshot
 from stateledger.engine.caches import INSTANCES, instance_key
-from stateledger.engine.catalog import find_program
+from stateledger.engine.catalog import Declared, find_program
 from stateledger.engine.definition import CREATE, MIGRATE
+from stateledger.engine.draft import Draft
 from stateledger.engine.port import Command
 from stateledger.engine.program import Program
 from stateledger.engine.system import CATALOG
+from stateledger.eventstore.merkle import leaf_hash
 from stateledger.eventstore.values import bad_value, show
 
 Moment = int | str | datetime
@@ -22,11 +25,11 @@ _NEIGHBOURS = 500
 def seq_at(snapshot: Snapshot, moment: Moment) -> int:
     """The `seq` that `moment` names: for a time, that of the last record at or before it."""
     if isinstance(moment, str):
-        moment = _parse(moment)
+        moment = parse_moment(moment)
     if not isinstance(moment, datetime):
         snapshot._check_seq(moment)
         return moment
-    time = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    time = with_zone(moment)
 
     def time_of(seq: int) -> datetime:
         return datetime.fromisoformat(snapshot.event(seq).at)
@@ -38,7 +41,18 @@ def seq_at(snapshot: Snapshot, moment: Moment) -> int:
     return seq
 
 
-def _parse(text: str) -> int | datetime:
+def seq_in(ledger: Ledger, moment: Moment | None) -> int | None:
+    if moment is None:
+        return None
+    with ledger.snapshot() as snapshot:
+        return seq_at(snapshot, moment)
+
+
+def with_zone(time: datetime) -> datetime:
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def parse_moment(text: str) -> int | datetime:
     try:
         if text.isascii() and text.removeprefix("-").isdigit():
             return int(text)
@@ -101,7 +115,20 @@ class PastWorld:
         return self._found.get((machine, id))
 
     def program(self, machine: str, version: int | None) -> Program:
-        return find_program(self.instance, self._snapshot._recorded_definition, machine, version)
+        return find_program(self.instance, self._recorded_definition, machine, version)
+
+    def draft(self, at_us: int) -> Draft:
+        """A commit that would have come next."""
+        last_hash = leaf_hash(self._snapshot._log.record(self._seq)).hex()
+        return Draft(self, self._seq + 1, last_hash, at_us, {})
+
+    find = instance
+
+    def _recorded_definition(self, declared: Declared) -> Any:
+        return self._snapshot._recorded_definition(declared)
+
+    def _first_answer(self, key: str) -> None:
+        """No command that is tried here has an idempotency key."""
 
 
 def command_of(event: Event) -> Command:

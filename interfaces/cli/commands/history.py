@@ -1,8 +1,23 @@
-import click
+from typing import TYPE_CHECKING, Any
 
+import click
+import msgspec
+
+from ..explanations import describe_change
 from ..inputs import SEQ, limit_option
-from ..output import describe_move, describe_payload, more_after, paged, table, to_the_second
+from ..output import (
+    describe_move,
+    describe_payload,
+    more_after,
+    paged,
+    shortened,
+    table,
+    to_the_second,
+)
 from ..settings import Settings, subcommand
+
+if TYPE_CHECKING:
+    from stateledger.services.debugging import HistoryEntry
 
 
 @subcommand("history")
@@ -11,20 +26,28 @@ from ..settings import Settings, subcommand
 @click.option("--after", type=SEQ, metavar="SEQ", help="Begin after this record.")
 @limit_option
 def command(settings: Settings, machine: str, id: str, after: int | None, limit: int) -> None:
-    """Show an instance's events, oldest first."""
-    with settings.open(readonly=True) as ledger:
-        found = ledger.history(machine, id, after=-1 if after is None else after, limit=limit + 1)
-    events, cursor = paged(found, limit, lambda event: event.seq)
-    rows = (
-        (
-            event.seq,
-            to_the_second(event.at),
-            event.actor,
-            event.trigger,
-            describe_move(event.source, event.dest),
-            describe_payload(event.data),
-        )
-        for event in events
-    )
-    text = table(("SEQ", "AT", "ACTOR", "TRIGGER", "STATE", "DATA"), rows)
+    """Show an instance's steps, each with its actor, its cause and what it changed."""
+    from stateledger.services.debugging import history
+
+    with settings.open(readonly=True) as ledger, ledger.snapshot() as snapshot:
+        start = -1 if after is None else after
+        found = history(snapshot, machine, id, after=start, limit=limit + 1)
+    entries, cursor = paged(found, limit, lambda entry: entry.event.seq)
+    events = [msgspec.structs.asdict(each.event) | {"changes": each.changes} for each in entries]
+    header = ("SEQ", "AT", "ACTOR", "CAUSE", "TRIGGER", "STATE", "CONTEXT", "DATA")
+    text = table(header, map(_row, entries))
     settings.print({"events": events, "next": cursor}, text + more_after(cursor))
+
+
+def _row(entry: "HistoryEntry") -> tuple[Any, ...]:
+    event, cause = entry.event, entry.caused_by
+    return (
+        event.seq,
+        to_the_second(event.at),
+        event.actor,
+        f"{cause.seq} {cause.machine}.{cause.trigger}" if cause else "-",
+        event.trigger,
+        describe_move(event.source, event.dest),
+        shortened(", ".join(describe_change(change, 24) for change in entry.changes)),
+        describe_payload(event.data),
+    )

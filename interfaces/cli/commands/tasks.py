@@ -17,15 +17,22 @@ from ..settings import Settings, subcommand
 @click.option("--project", metavar="ID", help="Only tasks of this project.")
 @click.option("--text", metavar="WORDS", help="Only tasks whose id or objective holds this.")
 @click.option("--after", metavar="ID", help="Begin after this task.")
+@click.option("--at", metavar="SEQ|TIME", help="As of just after this record, or at this time.")
 @limit_option
 def command(
-    settings: Settings, id: str | None, after: str | None, limit: int, **filters: Any
+    settings: Settings,
+    id: str | None,
+    after: str | None,
+    limit: int,
+    at: str | None,
+    **filters: Any,
 ) -> None:
     """List tasks, or show one with its dispatches and timeline.
 
     With --config and no --source, every source is listed, and a task is named SOURCE:ID.
     """
     from stateledger.projections import show_task
+    from stateledger.services.debugging.moments import seq_in
     from stateledger.services.task_pages import task_page
 
     sources = settings.sources
@@ -44,11 +51,16 @@ def command(
         with open_source(source) as ledger:
             if not by_key:
                 task_id = _id_of(ledger, source, task_id)
-            task = {"key": f"{source}:{task_id}", **show_task(ledger, task_id)}
+            task = {
+                "key": f"{source}:{task_id}",
+                **show_task(ledger, task_id, at=seq_in(ledger, at)),
+            }
         settings.print(task, lambda: _describe(task))
         return
+    if at is not None and at.isdigit() and len(sources.paths) > 1:
+        raise click.UsageError("a seq belongs to one ledger: give --source, or a time")
     start = None if after is None else key_of(after)
-    page = task_page(sources, open_source, limit=limit, after=start, **filters)
+    page = task_page(sources, open_source, limit=limit, after=start, at=at, **filters)
     name = "key" if by_key else "id"
     page["next"] = page["next"] and page["tasks"][-1][name]
     settings.print(page, lambda: _describe_page(page, name, filters["attention"]))

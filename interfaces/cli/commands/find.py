@@ -1,0 +1,35 @@
+import click
+
+from stateledger.engine.refusals import name_of
+from stateledger.eventstore.values import printable
+
+from ..output import describe_move, to_the_second
+from ..settings import Settings, subcommand
+
+
+@subcommand("find")
+@click.argument("machine")
+@click.argument("rule")
+@click.option("--id", metavar="ID", help="Look at this instance alone.")
+def command(settings: Settings, machine: str, rule: str, id: str | None) -> None:
+    """Find the first event after which a rule holds.
+
+    \b
+    stateledger find job 'ctx.retries > 3'
+    """
+    from stateledger.services.debugging import find
+
+    with settings.open(readonly=True) as ledger, ledger.snapshot() as snapshot:
+        found = find(snapshot, machine, rule, id=id)
+    if event := found.event:
+        move = f"{event.trigger}: {describe_move(event.source, event.dest)}"
+        lines = [
+            f"record {event.seq}: {name_of(event.machine, event.id)}, {move}",
+            f"  by {event.actor} at {to_the_second(event.at)}",
+            f"  {found.values}",
+        ]
+    else:
+        lines = [f"The rule holds after none of the {found.searched} event(s)."]
+        if found.errors:
+            lines.append(f"It gave no value after {found.errors}, first at {found.first_error}")
+    settings.print(found, "\n".join(map(printable, lines)))

@@ -1,0 +1,105 @@
+"""What a command would do, now or at a past moment."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from stateledger.engine import Ledger, Refused, Snapshot
+from stateledger.engine.commands import Payload
+from stateledger.engine.decision import decide
+from stateledger.engine.definition import CREATE, RANKS
+from stateledger.engine.errors import unknown
+from stateledger.engine.port import Command
+from stateledger.engine.structs import struct_payload
+from stateledger.eventstore.records import format_time, parse_time
+from stateledger.eventstore.values import MAX_CONTENT_BYTES, bad_value
+
+from .explaining import Explanation, explanation
+from .moments import (
+    Moment,
+    PastWorld,
+    instance_at,
+    parse_moment,
+    seq_at,
+    with_near_names,
+    with_zone,
+)
+from .tracing import StepTrace, Tracer
+
+_LAST_TIME = "9999-12-31T23:59:59.999999Z"
+
+
+class Prediction(msgspec.Struct):
+    allowed: bool
+    after: int
+    """The last record that the decision saw."""
+    steps: list[Explanation] = []
+    """If it is allowed: its own step, then those of its follow-ups."""
+    code: str | None = None
+    """If it is refused: the code and the message that `fire` would give."""
+    message: str | None = None
+    tried: list[StepTrace] = []
+    """If it is refused: how far each step got."""
+
+
+def why_would(
+    ledger: Ledger,
+    machine: str,
+    id: str,
+    trigger: str,
+    data: Payload = None,
+    *,
+    at: Moment | None = None,
+    actor: str | None = None,
+    role: str | None = None,
+) -> Prediction:
+    """Decide a command and write nothing. The trigger `create` stands for a start.
+
+    Any role may be supposed, even `system`, which timers have.
+    """
+    if role is not None and role not in RANKS:
+        raise bad_value("role", unknown("role", role, RANKS))
+    op = "start" if trigger == CREATE else "fire"
+    command = ledger._command(op, machine, id, trigger, _in_memory(data), actor, None)
+    command = replace(command, role=role or ledger.role)
+    moment = parse_moment(at) if isinstance(at, str) else at
+    with ledger.snapshot() as snapshot:
+        seq = snapshot.size - 1 if moment is None else seq_at(snapshot, moment)
+        if op == "fire":
+            instance_at(snapshot, machine, id, None if moment is None else seq)
+        if isinstance(moment, datetime):
+            at_us = min(parse_time(with_zone(moment).isoformat()), parse_time(_LAST_TIME))
+        else:
+            at_us = ledger._backend.now() if moment is None else parse_time(snapshot.event(seq).at)
+        return _predict(snapshot, command, seq, at_us)
+
+
+def _predict(snapshot: Snapshot, command: Command, seq: int, at_us: int) -> Prediction:
+    draft, tracer = PastWorld(snapshot, seq).draft(at_us), Tracer()
+    try:
+        draft.program(command.machine, None)
+    except Refused as refused:
+        raise with_near_names(snapshot, refused, command.machine) from None
+    try:
+        sealed, _ = draft._seal(command)
+        steps = decide(draft, sealed, seq + 1, format_time(at_us), tracer)
+        for step in steps:
+            draft._link(step)
+    except Refused as refused:
+        return Prediction(False, seq, [], refused.code, refused.message, [*tracer.steps.values()])
+    return Prediction(True, seq, [explanation(s, steps, tracer.steps[s.event.seq]) for s in steps])
+
+
+def _in_memory(data: Any) -> Any:
+    """A large stream would otherwise be staged in the ledger's directory."""
+    if isinstance(data, msgspec.Struct):
+        data = struct_payload(data)
+    if not isinstance(data, Mapping):
+        return data
+    return {
+        name: value.read(MAX_CONTENT_BYTES + 1) if hasattr(value, "read") else value
+        for name, value in data.items()
+    }

@@ -1,0 +1,225 @@
+"""Run the recorded commands under changed declarations, and find where they first differ."""
+
+from collections.abc import Collection, Iterable, Iterator
+from functools import cache
+
+import msgspec
+
+from stateledger.engine import Event, Instance, Machine, Refused, Snapshot
+from stateledger.engine.decision import Step, World, decide
+from stateledger.engine.evaluation import Stop
+from stateledger.engine.instance import advance
+from stateledger.engine.port import Command
+from stateledger.engine.system import CATALOG
+from stateledger.engine.timing import timers_of
+from stateledger.engine.verification import Progress
+from stateledger.eventstore.content import Content
+from stateledger.eventstore.records import canonical, encode, format_time, parse_time
+
+from .moments import command_of
+from .outcomes import Divergence, Outcome, note_contexts, outcome_of, refused_outcome
+from .trial import CHANGED, StandIn, TrialWorld, stand_ins
+
+_PROGRESS_EVERY = 4096
+
+
+class Comparison(msgspec.Struct):
+    divergences: list[Divergence]
+    """Each instance's first, in the order of `seq`."""
+    commands: int
+    """How many were decided again."""
+    replaced: dict[str, list[int]]
+    """The recorded versions that each declaration stood in for."""
+    not_checked: list[str]
+
+
+def replay(
+    snapshot: Snapshot,
+    *machines: Machine,
+    versions: Collection[int] = (),
+    progress: Progress | None = None,
+) -> Comparison:
+    """Decide again each recorded command that moved an instance of one of `machines`.
+
+    One with a declared version number stands in for that version, and one with a new number for
+    all of them, unless `versions` names them.
+    """
+    changed = stand_ins(snapshot, machines, versions)
+    run = _Run(snapshot, changed)
+    for done, events in enumerate(_commands(snapshot.events())):
+        if progress and not done % _PROGRESS_EVERY:
+            progress(events[0].seq, snapshot.size)
+        run.command(events)
+    run.finish(snapshot.event(snapshot.size - 1).at)
+    divergences = sorted(run.divergences.values(), key=lambda each: each.seq)
+    replaced = {name: sorted(each.replaces) for name, each in changed.items()}
+    return Comparison(divergences, run.decided, replaced, list(run.not_checked))
+
+
+def _commands(events: Iterable[Event]) -> Iterator[list[Event]]:
+    """Each command's record, with those of its follow-ups."""
+    command: list[Event] = []
+    for event in events:
+        if event.cause is None and command:
+            yield command
+            command = []
+        command.append(event)
+    yield command
+
+
+class _Run:
+    def __init__(self, snapshot: Snapshot, changed: dict[str, StandIn]) -> None:
+        self.divergences: dict[tuple[str, str], Divergence] = {}
+        self.not_checked: dict[str, None] = {}
+        self.decided = 0
+        self._changed = changed
+        self._world = TrialWorld(snapshot, changed)
+        self._recorded = self._world.recorded
+        self._privacy_changes = cache(self._privacy_difference)
+
+    def command(self, events: list[Event]) -> None:
+        world, recorded = self._world, self._recorded.instances
+        after: list[Instance] = []
+        latest: dict[tuple[str, str], Instance] = {}
+        is_affected = False
+        for event in events:
+            key = event.machine, event.id
+            latest[key] = instance = advance(latest.get(key) or recorded.get(key), event)
+            after.append(instance)
+            if world.is_changed(instance):
+                is_affected = True
+                if self._changed[event.machine].program.timers:
+                    self._check_timers(key, event.at, event)
+        steps = self._decide(events, after) if is_affected else None
+        recorded.update(latest)
+        for step in steps or ():
+            if step.after.version <= CHANGED:
+                world.instances[step.event.machine, step.event.id] = step.after
+        if steps is None:
+            for instance in latest.values():
+                if not world.follow_record(instance):
+                    self._note_misfit(events[instance.seq - events[0].seq], events)
+            if events[0].machine == CATALOG:
+                self._recorded.note_declaration(events[0])
+
+    def finish(self, last_at: str) -> None:
+        for key in self._world.instances:
+            self._check_timers(key, last_at, None)
+
+    def _decide(self, events: list[Event], after: list[Instance]) -> list[Step] | None:
+        """The new steps, if they come to the same as the recorded ones."""
+        first = events[0]
+        if self.divergences and all((e.machine, e.id) in self.divergences for e in events):
+            return None
+        command = command_of(first)
+        if self._world.is_changed(after[0]) and not self._prepare(command, after[0].version):
+            return None
+        self.decided += 1
+        try:
+            steps = decide(self._world, command, first.seq, first.at)
+        except Refused as refused:
+            for event in events:
+                self._note(
+                    event, outcome_of(event, events), refused_outcome(event.trigger, refused)
+                )
+            return None
+        if len(steps) == 1 == len(events):
+            new = steps[0].event
+            if new.dest == first.dest and encode(new.set) == encode(first.set):
+                return steps
+        return steps if self._compare(events, after, steps) else None
+
+    def _prepare(self, command: Command, version: int) -> bool:
+        """Fit a recorded command to the changed declaration. False if it can't be run under it."""
+        stand_in = self._changed[command.machine]
+        if command.op == "migrate":
+            # Between two replaced versions there is nothing left to migrate.
+            origin = self._recorded.instances[command.machine, command.id].version
+            is_expected = version == stand_in.version or origin in stand_in.program.migrations
+            return is_expected and origin not in stand_in.replaces
+        trigger = None if command.op == "start" else command.trigger
+        for name, is_now_private in self._privacy_changes(command.machine, version, trigger):
+            value = command.data.get(name)
+            if is_now_private and isinstance(value, str):
+                sealed = Content.of(value.encode(), name)
+                commitment = {"commitment": sealed.commitment, "size": sealed.size}
+                command.data = command.data | {name: commitment}
+            elif not is_now_private and value is not None:
+                what = f"{command.machine}.{command.trigger} with data.{name}"
+                self.not_checked[f"{what}: it was private, so only its commitment is known"] = None
+                return False
+        return True
+
+    def _compare(self, events: list[Event], after: list[Instance], steps: list[Step]) -> bool:
+        unmatched, replayed, is_same = steps.copy(), [step.event for step in steps], True
+        for event, recorded in zip(events, after, strict=True):
+            old, name = outcome_of(event, events), _name(event)
+            step = next((each for each in unmatched if _name(each.event) == name), None)
+            if step is None:
+                new = Outcome(None, code="not_caused", reason="no follow-up calls for this step")
+            else:
+                unmatched.remove(step)
+                new = outcome_of(step.event, replayed)
+                if step.after.context != recorded.context or step.event.set:
+                    fields = self._recorded.program(event.machine, recorded.version).context
+                    note_contexts(old, new, recorded, step.after, fields)
+            if canonical(old) != canonical(new):
+                self._note(event, old, new)
+                is_same = False
+        return is_same
+
+    def _check_timers(self, key: tuple[str, str], at: str, event: Event | None) -> None:
+        """A timer that the change brings forward may fire before the next recorded step."""
+        own = self._world.instances.get(key)
+        if own is None or key in self.divergences:
+            return
+        for step in _due_steps(self._world, own, at):
+            # One that was due under the recorded rules too was only fired late.
+            late = _due_steps(self._recorded, self._recorded.instances[key], at)
+            timer = step.event
+            if all(each.event.trigger != timer.trigger for each in late):
+                reason = f"its timer would have been due at {timer.at}"
+                new = Outcome(timer.trigger, timer.dest, code="timer", reason=reason)
+                old = Outcome(event.trigger, event.dest) if event else Outcome(None, own.state)
+                self.divergences[key] = Divergence(event.seq if event else own.seq, *key, old, new)
+                return
+
+    def _note(self, event: Event, old: Outcome, new: Outcome) -> None:
+        key = event.machine, event.id
+        self.divergences.setdefault(key, Divergence(event.seq, *key, old, new))
+
+    def _note_misfit(self, event: Event, events: list[Event]) -> None:
+        reason = "the changed declaration can't hold the state or the context that it led to"
+        new = Outcome(event.trigger, code="no_migration", reason=reason)
+        self._note(event, outcome_of(event, events), new)
+
+    def _privacy_difference(
+        self, machine: str, version: int, trigger: str | None
+    ) -> list[tuple[str, bool]]:
+        """The fields that became private or public, each with whether it is private now."""
+        program = self._changed[machine].program
+        old = self._recorded.program(machine, version).private.get(trigger, {}).keys()
+        new = program.private.get(trigger, {}).keys()
+        steps = [each for each in program.definition.transitions if each.trigger == trigger]
+        kept = {name for each in steps or [program.definition.create] for name in each.data}
+        return [(name, name in new) for name in sorted((old ^ new) & kept)]
+
+
+def _name(event: Event) -> tuple[str, str, str]:
+    return event.machine, event.id, event.trigger
+
+
+def _due_steps(world: World, instance: Instance, at: str) -> Iterator[Step]:
+    """The step of each timer that is due by `at`, and that its guards allow."""
+    program = world.program(instance.machine, instance.version)
+    try:
+        timers = timers_of(program, instance) if instance.state in program.timers else []
+    except Stop:
+        return
+    for due_us, trigger in timers:
+        if due_us <= parse_time(at):
+            command = Command("fire", instance.machine, instance.id, trigger, {}, "timer", "system")
+            try:
+                yield decide(world, command, instance.seq + 1, format_time(due_us))[0]
+            except Refused:
+                continue

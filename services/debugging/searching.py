@@ -1,0 +1,84 @@
+"""Find the first event after which a rule holds."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from stateledger.engine import Event, Instance, Refused, Snapshot
+from stateledger.engine.evaluation import RULE_FAILURES
+from stateledger.engine.fields import Type
+from stateledger.engine.instance import advance
+from stateledger.engine.rules import MAX_WORK, Names, Rule, Scope, describe_failure, explain
+from stateledger.engine.system import CATALOG
+from stateledger.eventstore.values import bad_value, show
+
+from .moments import PastWorld, instance_at, with_near_names
+
+
+class Found(msgspec.Struct):
+    seq: int | None = None
+    """None if the rule never held."""
+    id: str | None = None
+    values: str | None = None
+    """What the rule compared there."""
+    event: Event | None = None
+    searched: int = 0
+    errors: int = 0
+    """Events at which the rule gave no value, as when it read a field that was still absent."""
+    first_error: str | None = None
+
+
+def find(snapshot: Snapshot, machine: str, rule: str, *, id: str | None = None) -> Found:
+    """Try `rule` after each event of `machine`, on the instance as that event left it.
+
+    Where it ends in an error it does not hold. If it does so everywhere, it is refused.
+    """
+    compiled, found = _compile(snapshot, machine, rule), Found()
+    instances: dict[str, Instance] = {}
+    for event in _events(snapshot, machine, id):
+        instances[event.id] = after = advance(instances.get(event.id), event)
+        cause = None if event.cause is None else snapshot.event(event.cause)
+        world = PastWorld(snapshot, event.seq)
+        scope = Scope(
+            world, MAX_WORK, event, event.data, after.context, after, event.seq, event.at, cause
+        )
+        found.searched += 1
+        try:
+            if compiled.evaluate(scope):
+                found.seq, found.id, found.event = event.seq, event.id, event
+                found.values = explain(compiled, scope)
+                return found
+        except RULE_FAILURES as error:
+            found.errors += 1
+            found.first_error = (
+                found.first_error or f"record {event.seq}: {describe_failure(error)}"
+            )
+    if found.errors and found.errors == found.searched:
+        message = f"the rule gives no value after any event; at {found.first_error}"
+        raise Refused("rule_error", message, rule=rule)
+    return found
+
+
+def _events(snapshot: Snapshot, machine: str, id: str | None) -> Iterator[Event]:
+    if id is not None:
+        return snapshot._history(instance_at(snapshot, machine, id), -1)
+    return (event for event in snapshot.events() if event.machine == machine)
+
+
+def _compile(snapshot: Snapshot, machine: str, rule: str) -> Rule:
+    """It may name a field of any version. Their types may differ, so none is relied on."""
+    if not isinstance(rule, str):
+        raise bad_value("rule", f"must be text, not {show(rule)}")
+    entry = snapshot.find(CATALOG, machine)
+    versions = map(int, entry.context["versions"]) if entry else [1]
+    try:
+        programs = [snapshot._program(machine, version) for version in versions]
+    except Refused as refused:
+        raise with_near_names(snapshot, refused, machine) from None
+    steps = [t for p in programs for t in (p.definition.create, *p.definition.transitions)]
+    data = {name: Type("json") for step in steps for name in step.data}
+    context = {name: Type("json") for program in programs for name in program.context}
+    try:
+        return Rule(rule, Names(data, context), "the rule")
+    except Refused as refused:
+        raise Refused("bad_rule", refused.message, rule=rule) from None
