@@ -39,7 +39,7 @@ def run(scratch: Path) -> Iterator[Comparison]:
         subprocess.run([*program, *arguments], check=True, stdout=subprocess.DEVNULL)
 
     sides = (lambda: create_view(large, out(), write=["src"])), command, archive
-    *ours, theirs = (us / 1000 for us in alternately(*sides, rounds=ROUNDS))
+    *ours, theirs = (us / 1000 for us in alternately(*sides, rounds=3))
     for name, ms in zip(("create_view", "the command"), ours, strict=True):
         yield Comparison(
             "a view of 20,000 files", (name, ms), ("git archive | tar", theirs), "ms", most=2
