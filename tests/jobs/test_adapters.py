@@ -8,7 +8,7 @@ from stateledger.services.jobs.conformance import check_provider
 from stateledger.services.jobs.intake import record_job
 from stateledger.services.jobs.process import ProcessProvider
 from stateledger.services.jobs.supervisor import Supervisor
-from support import refused
+from support import cli_json, refused
 
 COUNTED = {"command": ["sh", "-c", "echo >> runs; cat"]}
 
@@ -28,6 +28,19 @@ def test_the_kit_finds_a_second_send(bench):
 
     with pytest.raises(AssertionError, match="staging and observing send nothing"):
         check_provider(lambda: Eager(COUNTED), bench.runs)
+
+
+def test_an_adapter_is_found_through_its_entry_point(bench, tmp_path, monkeypatch):
+    (tmp_path / "shout.py").write_text(
+        "from stateledger.services.jobs.process import ProcessProvider\n"
+        "make = lambda options: ProcessProvider({'command': ['tr', 'a-z', 'A-Z']})"
+    )
+    (about := tmp_path / "shout-1.dist-info").mkdir()
+    (about / "METADATA").write_text("Name: shout\nVersion: 1")
+    (about / "entry_points.txt").write_text("[stateledger.providers]\nshout = shout:make")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    cli_json("job", "start", "--id", "j", "--provider", "shout", input="hello")
+    assert bench.answer().text == "HELLO"
 
 
 class Page:

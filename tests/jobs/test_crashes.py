@@ -1,13 +1,16 @@
 """kill -9 at every step. A hook, loaded as `sitecustomize`, kills the process that it is in."""
 
+import runpy
 import subprocess
 import sys
 
 import pytest
 
+from stateledger.engine import Ledger
 from stateledger.engine.port import Command
+from stateledger.services.jobs import Jobs
 from stateledger.services.jobs.intake import record_job
-from support import refused
+from support import ROOT, refused
 
 HOOK = """
 import os, signal, sys
@@ -101,6 +104,31 @@ def test_a_caller_killed_while_it_takes_the_result(bench, doom):
     assert bench.jobs.status("j").state == "delivered"
     assert bench.jobs.ack("j").state == "completed"
     assert bench.jobs.result("j").text == "hello"
+
+
+def test_a_stream_outlives_its_supervisor(bench, doom, server):
+    died = doom("supervisor", "progress")
+    server.script = [200, "half", None, " and half", *server.done]
+    Jobs(bench.ledger, {"chat": {"type": "http", **server.options}}).start("hello", id="j")
+    bench.until(died.exists)
+    server.gate.set()
+    assert (bench.answer().text, len(server.requests)) == ("half and half", 1)
+
+
+def test_a_jobs_whole_life_under_the_authority_service(bench, tmp_path):
+    path = tmp_path / "guarded"
+    Ledger.create(path).close()
+    authority = runpy.run_path(str(ROOT / "tests" / "authority" / "conftest.py"))["Authority"](path)
+    try:
+        guarded = type(bench)(authority.start().agent(), bench.directory)
+        guarded.start("cat", "x" * 100_000)
+        result = guarded.answer()
+        assert (result.state, result.size) == ("completed", 100_000)
+        assert {event.role for event in guarded.ledger.history("job", "j")} == {"agent"}
+        authority.controller().erase("job", "j", reason="asked")
+        assert not guarded.job().home.exists()
+    finally:
+        authority.close()
 
 
 def recorded(bench):

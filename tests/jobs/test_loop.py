@@ -2,6 +2,7 @@ import json
 import shlex
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -53,6 +54,22 @@ def test_a_killed_loop_resumes_and_repeats_no_step(bench):
     assert cli_json(*words, input="task")["state"] == "passed"
     assert cli_json(*words, input="another", status=1)["code"] == "conflict"
     assert bench.runs() == 3
+
+
+def test_two_runners_share_each_step(bench):
+    with ThreadPoolExecutor(2) as pool:
+        ended = list(pool.map(loops(bench).run, ["l", "l"], ["task", "task"]))
+    assert ([status.state for status in ended], bench.runs()) == (["passed"] * 2, 3)
+
+
+def test_a_step_that_needs_a_login_stops_the_loop_until_it_is_run_again(bench, server):
+    roles = {role: {"type": "http", **server.options} for role in ("planner", "checker")}
+    loop = Loops(bench.ledger, roles | {"executor": {"type": "process", "command": ["true"]}})
+    server.script = [401, b""]
+    with refused("blocked", "loop/l/1/plan", "needs_login"):
+        loop.run("l", "task")
+    server.script = [200, '{"intent": "i", "passed": true}', *server.done]
+    assert (loop.run("l", "task").state, len(server.requests)) == ("passed", 3)
 
 
 def test_abort_ends_the_step_and_the_runner(bench):

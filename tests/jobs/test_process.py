@@ -16,7 +16,9 @@ from support import cli, cli_json, refused, size
 
 def test_the_command_lines_whole_way(bench):
     start = ["job", "start", "--id", "j", "--", "sh", "-c", f"echo >> runs; {bench.gate}; cat"]
-    status = cli_json(*start, input="secret question")
+    assert cli_json(*start, input="secret question")["prompt_committed"]
+    bench.reach("running")
+    status = cli_json("job", "status", "j")
     assert [status[k] for k in ("state", "prompt_committed", "next_poll_ms")] == [
         "running", True, 3000,
     ]  # fmt: skip
