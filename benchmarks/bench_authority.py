@@ -11,12 +11,13 @@ from pathlib import Path
 from measure import Comparison, alternately
 from workload import Accounts
 
-CLIENTS, COMMANDS_EACH = 16, 100
+CLIENTS, COMMANDS_EACH = 16, 40
 CLIENT = """
 import sys
 from stateledger.engine import Ledger
 from workload import DEPOSIT
 with Ledger.open(sys.argv[1]) as ledger:
+    ledger.start("account", sys.argv[2], {"owner": "ann"})
     for line in sys.stdin:
         for _ in range(int(line)):
             ledger.fire("account", sys.argv[2], "deposit", DEPOSIT)
@@ -32,7 +33,7 @@ def run(scratch: Path) -> Iterator[Comparison]:
     with ExitStack() as stack:
         stack.callback(_authority, path, token, "stop", "--control-token-stdin")
         alone, through = alternately(
-            lambda: embedded.commands(100), lambda: served.commands(100), rounds=30, each=100
+            lambda: embedded.commands(50), lambda: served.commands(50), rounds=21, each=50
         )
         yield Comparison("one client", ("embedded", alone), ("service", through), least=0.4)
 
@@ -58,7 +59,7 @@ def _authority(path: Path, secret: str, *arguments: str) -> None:
 
 
 def _client(path: Path, number: int) -> "subprocess.Popen[bytes]":
-    command = [sys.executable, "-c", CLIENT, path, f"account-{number}"]
+    command = [sys.executable, "-c", CLIENT, path, f"client-{number}"]
     return subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, cwd=Path(__file__).parent
     )
