@@ -4,8 +4,8 @@ from itertools import islice
 from typing import Any
 
 from stateledger.engine import Event, Instance, Invalid, Snapshot
-from stateledger.engine.timing import timers_of
-from stateledger.eventstore.records import format_time, parse_time
+from stateledger.engine.timing import _LAST_TIME_US, timers_of
+from stateledger.eventstore.records import format_time
 from stateledger.services.debugging import context_change, instance_at, seq_at, why
 
 from .layout import lay_out
@@ -14,7 +14,6 @@ from .visit import Page, Visit, link
 # The page reads a bounded stretch of the history, however long that is.
 _STEPS_LIT = 200
 _STEPS_A_BLOCK = 20
-_LAST_TIME_US = parse_time("9999-12-31T23:59:59.999999Z")
 
 
 def instance(visit: Visit) -> Page:

@@ -1,14 +1,14 @@
 """Lay a machine out in layers, top to bottom. It knows no instance, so the picture holds still.
 
-States lie on even rows and triggers' labels on odd ones. Arrows that reach one state under one
-label share a lane, so "from anywhere to failed" costs one line's width, however many states.
+States lie on odd rows and triggers' labels on even ones. Arrows that reach one state under one
+label share a lane. Where they come from many states, as "fail" does, they would hide the machine's
+shape: those take no part in the layout, and get a detour that is drawn only when it matters.
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, field
 from functools import lru_cache
-from graphlib import TopologicalSorter
 from itertools import pairwise
+from math import copysign
 from typing import NamedTuple
 
 from rich.cells import cell_len, set_cell_size
@@ -17,48 +17,34 @@ from stateledger.engine import Machine
 from stateledger.engine.definition import STAY, Definition
 from stateledger.eventstore.values import printable
 
+from .placing import BOX_HEIGHT, MARGIN, Spot, arrange
+
 MOST_STATES = 100
-MOST_ARROWS = 600
-BOX_HEIGHT = 30
+_MOST_ARROWS = 1000
+_MOST_SPOTS = 2000
+_MANY_SOURCES = 4
 _LABEL_HEIGHT = 16
-_ROW_PITCH = 46
-_GAP = 14
-_MARGIN = 12
-_START_HEIGHT = 26
-_SWEEPS = 12
-_ROUNDS = 80
 
 Pair = tuple[str, str]
-
-
-@dataclass(eq=False)
-class Spot:
-    """A state's box, a label, or with no text a place where a lane crosses a row."""
-
-    row: int
-    text: str = ""
-    width: float = 0
-    height: float = 0
-    x: float = 0
-    above: list["Spot"] = field(default_factory=list)
-    below: list["Spot"] = field(default_factory=list)
-
-    @property
-    def y(self) -> float:
-        return _MARGIN + _START_HEIGHT + BOX_HEIGHT / 2 + self.row * _ROW_PITCH
+Triggers = tuple[str, ...]
 
 
 class Lane(NamedTuple):
     label: Spot
-    triggers: tuple[str, ...]
+    triggers: Triggers
     dest: str
     paths: dict[str, str]
     """SVG path data, by source."""
+    detours: dict[str, str]
+    stub: str | None
+    """From the label to the state, where only detours lead there."""
 
 
 class Layout(NamedTuple):
     width: int
     height: int
+    start: Spot
+    start_path: str
     boxes: dict[str, Spot]
     lanes: list[Lane]
     stays: dict[str, list[str]]
@@ -70,27 +56,55 @@ def lay_out(machine: Machine) -> Layout | None:
     """None if a picture would be too large to read."""
     definition = machine._definition
     arrows, stays = _arrows(definition)
-    if len(definition.states) > MOST_STATES or len(arrows) > MOST_ARROWS:
+    if len(definition.states) > MOST_STATES or len(arrows) > _MOST_ARROWS:
         return None
+    sources: dict[tuple[str, Triggers], list[str]] = defaultdict(list)
+    for (source, dest), triggers in arrows.items():
+        sources[dest, triggers].append(source)
+    drawn = _backbone(definition, sources)
     boxes = {}
-    for state, depth in _depths(definition, arrows).items():
+    for state, depth in _depths(definition, drawn).items():
         text = _fitted(state, 30)
         width = max(cell_len(text) * 7.9 + 24 + 16 * (state in stays), 64)
-        boxes[state] = Spot(2 * depth, text, width, BOX_HEIGHT)
-    routes = _routes(arrows, boxes)
-    rows: list[list[Spot]] = [[] for _ in range(max(box.row for box in boxes.values()) + 1)]
-    for spot in dict.fromkeys([*boxes.values(), *(s for r in routes.values() for s in r)]):
-        rows[spot.row].append(spot)
-    width = _place(_untangled(rows))
+        boxes[state] = Spot(2 * depth + 1, text, width, BOX_HEIGHT)
+    shared: dict[tuple[str, Triggers, int], Spot] = {}
+
+    def route(dest: str, triggers: Triggers, rows: range, count: int = 1) -> list[Spot]:
+        spots = [shared.setdefault((dest, triggers, row), Spot(row)) for row in rows]
+        label = spots[-1]
+        label.text = _label(triggers) + (f" (from {count})" if count >= _MANY_SOURCES else "")
+        label.width, label.height = cell_len(label.text) * 6.7 + 8, _LABEL_HEIGHT
+        return [*spots, boxes[dest]]
+
+    start = [Spot(0, "", 8, 8), boxes[definition.create.dest]]
+    routes, stubs = {}, {}
+    for (dest, triggers), each in sources.items():
+        row = boxes[dest].row
+        if len(each) >= _MANY_SOURCES:
+            stubs[dest, triggers] = route(dest, triggers, range(row - 1, row), len(each))
+        for source in (source for source in each if (source, dest) in drawn):
+            way = 1 if row > boxes[source].row else -1
+            between = range(boxes[source].row + way, row, way)
+            routes[source, dest] = [boxes[source], *route(dest, triggers, between, len(each))]
+    if len(shared) > _MOST_SPOTS:
+        return None
+    rows = _linked(list(boxes.values()), [start, *routes.values(), *stubs.values()])
+    width = arrange(rows)
     lanes: dict[Spot, Lane] = {}
-    for (source, dest), route in routes.items():
-        lane = lanes.setdefault(route[-2], Lane(route[-2], arrows[source, dest], dest, {}))
-        lane.paths[source] = _path(route)
-    height = round(rows[-1][0].y + BOX_HEIGHT / 2 + _MARGIN)
-    return Layout(width, height, boxes, list(lanes.values()), stays)
+    for (source, dest), triggers in arrows.items():
+        spots = routes.get((source, dest)) or stubs[dest, triggers]
+        label = spots[-2]
+        stub = None if label.above and label.below else _path(spots)
+        lane = lanes.setdefault(label, Lane(label, triggers, dest, {}, {}, stub))
+        if (source, dest) in routes:
+            lane.paths[source] = _path(spots)
+        else:
+            lane.detours[source] = _detour(boxes[source], label, boxes[dest], rows)
+    height = round(rows[-1][0].y + BOX_HEIGHT / 2 + MARGIN / 2)
+    return Layout(width, height, start[0], _path(start), boxes, list(lanes.values()), stays)
 
 
-def _arrows(definition: Definition) -> tuple[dict[Pair, tuple[str, ...]], dict[str, list[str]]]:
+def _arrows(definition: Definition) -> tuple[dict[Pair, Triggers], dict[str, list[str]]]:
     triggers: dict[Pair, dict[str, None]] = defaultdict(dict)
     for transition in definition.transitions:
         for source in transition.source:
@@ -100,7 +114,29 @@ def _arrows(definition: Definition) -> tuple[dict[Pair, tuple[str, ...]], dict[s
     return arrows, {pair[0]: list(names) for pair, names in triggers.items() if pair[0] == pair[1]}
 
 
-def _depths(definition: Definition, arrows: dict[Pair, tuple[str, ...]]) -> dict[str, int]:
+def _backbone(definition: Definition, sources: dict[tuple[str, Triggers], list[str]]) -> set[Pair]:
+    """The arrows of the small lanes, and one of a large lane's where nothing else leads in."""
+    small = {key: each for key, each in sources.items() if len(each) < _MANY_SOURCES}
+    drawn = {(source, dest) for (dest, _), each in small.items() for source in each}
+    reached = {definition.create.dest}
+    while True:
+        while more := {dest for source, dest in drawn if source in reached} - reached:
+            reached |= more
+        ways_in = [
+            (len(each), dest, [source for source in each if source in reached])
+            for (dest, _), each in sources.items()
+            if dest not in reached and not reached.isdisjoint(each)
+        ]
+        if not ways_in:
+            return drawn
+        count, dest, known = min(ways_in)
+        leads_on = any(source == dest and onward not in reached for source, onward in drawn)
+        # A way out from nearly everywhere belongs at the end.
+        is_exit = not leads_on and count > 0.4 * len(definition.states)
+        drawn.add((known[-1 if is_exit else 0], dest))
+
+
+def _depths(definition: Definition, arrows: set[Pair]) -> dict[str, int]:
     """The longest way down to each state, leaving out the arrows that close a cycle."""
     onward = {
         source: [dest for dest in definition.states if (source, dest) in arrows]
@@ -127,27 +163,20 @@ def _depths(definition: Definition, arrows: dict[Pair, tuple[str, ...]]) -> dict
     return depths
 
 
-def _routes(arrows: dict[Pair, tuple[str, ...]], boxes: dict[str, Spot]) -> dict[Pair, list[Spot]]:
-    """Each arrow's spots, one a row, from its source to its label and its destination."""
-    shared: dict[tuple[str, tuple[str, ...], int], Spot] = {}
-    routes = {}
-    for (source, dest), triggers in arrows.items():
-        first, last = boxes[source], boxes[dest]
-        way = 1 if last.row > first.row else -1
-        between = range(first.row + way, last.row, way)
-        route = [first, *(shared.setdefault((dest, triggers, r), Spot(r)) for r in between), last]
-        label = route[-2]
-        label.text = _label(triggers)
-        label.width, label.height = cell_len(label.text) * 6.7 + 8, _LABEL_HEIGHT
-        for upper, lower in pairwise(route[::way]):
+def _linked(boxes: list[Spot], routes: list[list[Spot]]) -> list[list[Spot]]:
+    """Every spot by row, each knowing its neighbours on the routes."""
+    for route in routes:
+        for upper, lower in pairwise(sorted(route, key=lambda spot: spot.row)):
             if lower not in upper.below:
                 upper.below.append(lower)
                 lower.above.append(upper)
-        routes[source, dest] = route
-    return routes
+    rows: list[list[Spot]] = [[] for _ in range(max(box.row for box in boxes) + 1)]
+    for spot in dict.fromkeys([*boxes, *(spot for route in routes for spot in route)]):
+        rows[spot.row].append(spot)
+    return rows
 
 
-def _label(triggers: tuple[str, ...]) -> str:
+def _label(triggers: Triggers) -> str:
     whole = ", ".join(triggers)
     if len(triggers) == 1 or len(whole) <= 22:
         return _fitted(whole, 22)
@@ -159,122 +188,49 @@ def _fitted(name: str, cells: int) -> str:
     return text if cell_len(text) <= cells else set_cell_size(text, cells - 1) + "…"
 
 
-def _untangled(rows: list[list[Spot]]) -> list[list[Spot]]:
-    """Sort each row by where its neighbours are, up and down, and keep the best order seen."""
-    place = {spot: float(index) for row in rows for index, spot in enumerate(row)}
-    best, fewest = rows, None
-    for sweep in range(2 * _SWEEPS):
-        is_down = sweep % 2 == 0
-        for row in rows if is_down else rows[::-1]:
-            pull = {}
-            for spot in row:
-                others = (spot.above if is_down else spot.below) or [spot]
-                pull[spot] = sum(place[other] for other in others) / len(others)
-            if sweep % 4 > 1:
-                row.reverse()  # So that ties fall the other way.
-            row.sort(key=pull.__getitem__)
-            place.update((spot, index) for index, spot in enumerate(row))
-        for row in rows:
-            _swap_neighbours(row, place)
-        crossings = sum(
-            _crossings(left.below, right.below, place)
-            for row in rows
-            for index, left in enumerate(row)
-            for right in row[index + 1 :]
-        )
-        if fewest is None or crossings < fewest:
-            best, fewest = [row.copy() for row in rows], crossings
-    return best
-
-
-def _swap_neighbours(row: list[Spot], place: dict[Spot, float]) -> None:
-    def cost(left: Spot, right: Spot) -> int:
-        above = _crossings(left.above, right.above, place)
-        return above + _crossings(left.below, right.below, place)
-
-    for index in range(len(row) - 1):
-        left, right = row[index : index + 2]
-        if cost(right, left) < cost(left, right):
-            row[index : index + 2] = right, left
-            place[right], place[left] = index, index + 1
-
-
-def _crossings(of_left: list[Spot], of_right: list[Spot], place: dict[Spot, float]) -> int:
-    return sum(place[left] > place[right] for left in of_left for right in of_right)
-
-
-def _place(rows: list[list[Spot]]) -> int:
-    """Give each spot its `x`, and return the whole width.
-
-    Columns are drawn toward what they are linked to, and pushed apart where they would touch.
-    """
-    column = _columns(rows)
-    x = dict.fromkeys(column.values(), 0.0)
-    pulls: dict[Spot, list[Spot]] = {top: [] for top in x}
-    for spot, top in column.items():
-        pulls[top] += (column[each] for each in spot.above + spot.below if column[each] is not top)
-    gaps: dict[Spot, dict[Spot, float]] = {top: {} for top in x}
-    for left, right in (pair for row in rows for pair in pairwise(row)):
-        lefts, gap = gaps[column[right]], (left.width + right.width) / 2 + _GAP
-        lefts[column[left]] = max(gap, lefts.get(column[left], 0))
-    order = TopologicalSorter(gaps).static_order()
-    limits = [(left, right, gap) for right in order for left, gap in gaps[right].items()]
-    for round_left in range(_ROUNDS, 0, -1):
-        for top, others in pulls.items():
-            wish = sum(x[other] for other in others) / len(others) if others else x[top]
-            x[top] += (wish - x[top]) * round_left / _ROUNDS
-        for left, right, gap in limits + limits[::-1]:
-            overlap = max(x[left] + gap - x[right], 0)
-            x[left], x[right] = x[left] - overlap / 2, x[right] + overlap / 2
-    for left, right, gap in limits:
-        x[right] = max(x[right], x[left] + gap)
-    edge = min(x[top] - spot.width / 2 for spot, top in column.items())
-    for spot, top in column.items():
-        spot.x = round(x[top] - edge + _MARGIN)
-    return round(max(spot.x + spot.width / 2 for spot in column) + _MARGIN)
-
-
-def _columns(rows: list[list[Spot]]) -> dict[Spot, Spot]:
-    """For each spot, the top of the column that it shares an `x` with. No two columns cross.
-
-    Lanes choose first, which keeps long arrows straight; then each state takes its middle arrow.
-    """
-    place = {spot: index for row in rows for index, spot in enumerate(row)}
-
-    def rank(link: tuple[Spot, Spot]) -> tuple[int, float]:
-        upper, lower = link
-        if BOX_HEIGHT not in (upper.height, lower.height):
-            return 0, 0
-        box, spot = link if upper.height == BOX_HEIGHT else link[::-1]
-        side = box.below if box is upper else box.above
-        middle = sum(place[each] for each in side) / len(side)
-        return 1 if spot.text else 2, abs(place[spot] - middle)
-
-    column = {spot: spot for spot in place}
-    for row in rows:
-        straight: list[tuple[Spot, Spot]] = []
-        for upper, lower in sorted(((u, each) for u in row for each in u.below), key=rank):
-            if all((place[upper] - place[u]) * (place[lower] - place[v]) > 0 for u, v in straight):
-                straight.append((upper, lower))
-                column[lower] = column[upper]
-    return column
-
-
 def _path(route: list[Spot]) -> str:
     first, *between, last = route
     way = 1 if last.row > first.row else -1
-    x, y = _port(first, between[0]), first.y + way * BOX_HEIGHT / 2
+    x = _port(first, route[1]) if first.height == BOX_HEIGHT else first.x
+    y = first.y + way * first.height / 2
     parts = [f"M{x:.0f} {y:.0f}"]
     # Straight through each row, so that it passes beside the row's boxes and never under one.
-    stops = [(spot.x, spot.y, _LABEL_HEIGHT / 2 if spot.row % 2 else 13) for spot in between]
-    stops = [(to_x, mid_y - way * half, mid_y + way * half) for to_x, mid_y, half in stops]
+    halves = [(spot, way * (13 if spot.row % 2 else _LABEL_HEIGHT / 2)) for spot in between]
+    stops = [(spot.x, spot.y - half, spot.y + half) for spot, half in halves]
     tip_y = last.y - way * (BOX_HEIGHT / 2 + 1)
-    for to_x, to_y, end_y in [*stops, (_port(last, between[-1]), tip_y - way * 6, tip_y)]:
+    for to_x, to_y, end_y in [*stops, (_port(last, route[-2]), tip_y - way * 6, tip_y)]:
         mid_y = (y + to_y) / 2
         parts.append(f"C{x:.0f} {mid_y:.0f} {to_x:.0f} {mid_y:.0f} {to_x:.0f} {to_y:.0f}")
         parts.append(f"V{end_y:.0f}")
         x, y = to_x, end_y
     return "".join(parts)
+
+
+def _detour(source: Spot, label: Spot, dest: Spot, rows: list[list[Spot]]) -> str:
+    """Along the gap under the source, round all that lies between, and down through the label."""
+    x, leave_y, arrive_y = source.x + source.width / 2 - 6, source.y + 23, label.y - 17
+    corners = [(x, source.y + BOX_HEIGHT / 2), (x, leave_y)]
+    top, bottom = sorted((source.row + 1, label.row))
+    if passed := [spot for row in rows[top:bottom] for spot in row if spot.width]:
+        beside = [spot.x + way * (spot.width / 2 + 7) for spot in passed for way in (-1, 1)]
+        free = (each for each in beside if all(abs(each - s.x) > s.width / 2 + 6 for s in passed))
+        rail = min(free, key=lambda each: abs(each - x) + abs(each - label.x))
+        corners += [(rail, leave_y), (rail, arrive_y)]
+    corners += [(label.x, corners[-1][1]), (label.x, label.y + _LABEL_HEIGHT / 2)]
+    onward = _path([label, dest])
+    return _rounded(corners) + onward[onward.index("C") :]
+
+
+def _rounded(corners: list[tuple[float, float]]) -> str:
+    def near(corner: tuple[float, float], other: tuple[float, float]) -> str:
+        steps = ((a, b - a) for a, b in zip(corner, other, strict=True))
+        return " ".join(f"{a + copysign(min(abs(way) / 2, 6), way):.0f}" for a, way in steps)
+
+    parts = ["M{:.0f} {:.0f}".format(*corners[0])]
+    for before, corner, after in zip(corners, corners[1:], corners[2:], strict=False):
+        at = "{:.0f} {:.0f}".format(*corner)
+        parts.append(f"L{near(corner, before)}C{at} {at} {near(corner, after)}")
+    return "".join(parts) + "L{:.0f} {:.0f}".format(*corners[-1])
 
 
 def _port(box: Spot, toward: Spot) -> float:

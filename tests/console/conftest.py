@@ -54,6 +54,9 @@ def fill(ledger):
         ledger.fire("review", "pr-003", "submit")
         ledger.start("task", "fix-login", TASK | {"objective": "Fix login", "project_id": "web"})
         ledger.start("task", MARKUP, TASK | {"objective": MARKUP, "allowed": [MARKUP]})
+        ledger.start("task", "gave-up", TASK | {"objective": "Port it"})
+        for trigger in ("run", "fail"):
+            ledger.fire("task", "gave-up", trigger, {"reason": "so be it"})
         message = {"kind": "send_message", "authorization_source": "a", "prompt": "the password"}
         seen = {"observation_id": "o1", "turn_id": "t", "summary": "seen", "evidence": ["line 41"]}
         for trigger, data in (

@@ -66,6 +66,17 @@ def test_new_events_appear_and_a_chosen_moment_stays(page, console, filled):
     assert page.evaluate("window.isSamePage")
 
 
+def test_an_arrow_from_many_states_shows_once_taken_or_pointed_at(page, console):
+    visit(page, console, "instance", machine="task", id="gave-up")
+    taken = page.locator(".detour[data-source=running][data-dest=failed]")
+    other = page.locator(".detour[data-source=ready][data-dest=stopped]")
+    expect(taken).to_have_class("arrow last detour")
+    expect(taken).to_be_visible()
+    expect(other).to_have_css("display", "none")
+    page.locator(".box[data-name=ready]").hover()
+    expect(other).to_be_visible()
+
+
 def test_markup_is_text_and_every_page_fits_a_phone(page, console, filled, markup):
     page.set_viewport_size({"width": 360, "height": 740})
     for name, query in (

@@ -28,7 +28,7 @@ def random_machine(seed):
 
 def points(path):
     x, y = 0, 0
-    for letter, numbers in re.findall(r"([MCV])([^MCV]+)", path):
+    for letter, numbers in re.findall(r"([MCVL])([^MCVL]+)", path):
         values = list(map(float, numbers.split()))
         end = (x, values[0]) if letter == "V" else values[-2:]
         curve = [x, y, *(values if letter == "C" else [x, y, *end, *end])]
@@ -52,7 +52,10 @@ def test_every_arrow_is_drawn_and_nothing_is_covered(which):
         for source in each["source"]
         if each["dest"] not in ("=", source)
     }
-    assert {(source, lane.dest) for lane in layout.lanes for source in lane.paths} == declared
+    drawn = [
+        (source, lane.dest) for lane in layout.lanes for source in [*lane.paths, *lane.detours]
+    ]
+    assert sorted(drawn) == sorted(declared)
     spots = [*layout.boxes.values(), *(lane.label for lane in layout.lanes)]
     for spot in spots:
         assert spot.width / 2 < spot.x < layout.width - spot.width / 2 and spot.y < layout.height
@@ -60,18 +63,22 @@ def test_every_arrow_is_drawn_and_nothing_is_covered(which):
         assert one.row != other.row or abs(one.x - other.x) > (one.width + other.width) / 2
     for lane in layout.lanes:
         others = [spot for spot in spots if spot is not lane.label]
-        for source, path in lane.paths.items():
+        for source, path in (lane.paths | lane.detours).items():
             line = list(points(path))
             assert covers(layout.boxes[source], *line[0], 2)
             assert covers(layout.boxes[lane.dest], *line[-1], 2)
             assert not any(covers(spot, *point, -1) for point in line for spot in others)
 
 
-def test_arrows_from_everywhere_share_one_lane():
+def test_arrows_from_everywhere_share_one_label():
     states = [f"s{number}" for number in range(20)]
     chain = list(pairwise(states[:19]))
     layout = lay_out(machine_of(states, chain + [(state, "s19") for state in states[:19]]))
-    assert [len(lane.paths) for lane in layout.lanes if lane.dest == "s19"] == [19]
+    assert [
+        (lane.label.text, list(lane.paths), len(lane.detours))
+        for lane in layout.lanes
+        if lane.dest == "s19"
+    ] == [("to-s19 (from 19)", ["s18"], 18)]
     assert layout.width < 300
 
 

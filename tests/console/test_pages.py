@@ -12,9 +12,10 @@ from urllib.parse import urljoin
 import httpx
 import pytest
 
+from stateledger.engine import Machine
 from stateledger.interfaces.web import served as served_module
 from stateledger.interfaces.web.app import build_app
-from support import cli_json, python, size
+from support import cli_json, copy_of, python, raw_table, size
 
 
 def links(page):
@@ -140,6 +141,39 @@ def test_bad_input_gets_a_page_that_explains(console, address, status, words):
     assert page.lstrip().startswith("<!doctype html>") and words in text(page)
 
 
+def test_timers_and_migrations_have_their_steps(console, filled):
+    def lamp(version, **more):
+        fade = {"trigger": "fade", "source": "on", "dest": "dim", "after": "1ms"}
+        rest = {"trigger": "rest", "source": "dim", "dest": "on", "after": "1h"}
+        fields = {"states": ["on", "dim"], "initial": "on", "transitions": [fade, rest]}
+        return Machine(fields, name="lamp", version=version, **more)
+
+    filled.declare(lamp(1))
+    first = filled.start("lamp", "l").seq
+    while not filled.tick():
+        pass
+    assert re.search(r"rest → on due \d{4}-", text(console.get("instance", machine="lamp", id="l")))
+    filled.declare(lamp(2, migrations=[{"from": 1}]))
+    filled.migrate("lamp")
+    assert "Path taken version 2" in text(console.get("instance", machine="lamp", id="l"))
+    assert "Path taken version 1" in text(console.get("moment", at=first))
+
+
+def test_a_forged_record_is_flagged_on_its_step_and_by_the_audit(serve, ledger, tmp_path):
+    ledger.start("review", "pr", {"author": "ann"})
+    ledger.fire("review", "pr", "submit")
+    seq = ledger.fire("review", "pr", "approve", {"reviewer": "bob"}).seq
+    with raw_table(copy_of(ledger, tmp_path / "copy"), "events") as cursor:
+        cursor.last()
+        cursor.put(cursor.key(), cursor.value().replace(b"bob", b"ann"))
+    with serve(tmp_path / "copy") as console:
+        assert "the recorded rules forbid it" in console.get("moment", at=seq)
+        while "data-busy" in (page := console.get("verify")):
+            pass
+        assert f"record?seq={seq}" in links(page)
+        assert "The first bad record" in console.get("record", seq=seq)
+
+
 def test_no_link_is_broken_and_none_leads_to_private_content(console, filled):
     before = filled.checkpoint()
     todo, seen = ["tasks", "machines", "verify"], set()
@@ -180,6 +214,8 @@ def test_private_content_on_request_in_each_source(serve, filled, ledger, tmp_pa
 
 def test_an_export_is_audited_as_asked_and_leaves_no_copy(serve, filled, empty, tmp_path):
     filled.export(tmp_path / "export", content=True)
+    events = tmp_path / "export" / "events.jsonl"
+    events.write_text(events.read_text("utf-8"), "utf-16", newline="\r\n")  # As PowerShell saves.
     scratch = tmp_path / "scratch"
     scratch.mkdir()
     environment = os.environ | {"TMPDIR": str(scratch)}
