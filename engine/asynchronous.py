@@ -67,7 +67,7 @@ class AsyncLedger:
         self._waiting: list[_Waiting] = []
         self._growth = Growth(ledger, self._threads)
         self._closing: asyncio.Future[None] | None = None
-        self.path, self.role, self.actor = ledger.path, ledger.role, ledger.actor
+        self.path, self.actor = ledger.path, ledger.actor
         self.origin = origin
         self.key = key
         """The verifier key, as of opening or of this handle's last rotation."""
@@ -88,6 +88,11 @@ class AsyncLedger:
     resolve = _off_loop(Ledger.resolve)
     tick = _off_loop(Ledger.tick)
     migrate = _off_loop(Ledger.migrate)
+
+    @property
+    def role(self) -> CallerRole:
+        """The most that this handle may act as now."""
+        return self._ledger.role
 
     async def close(self) -> None:
         """Waits for the commands and actions that are under way."""
