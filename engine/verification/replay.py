@@ -183,18 +183,10 @@ class Replay:
         if event.cause is not None:
             problem = f"it claims to follow from record {event.cause}, which asks for no such step"
             raise Invalid("illegal_step", problem, event.seq, refusal="no_cause")
-        command = Command(
-            "fire", event.machine, event.id, event.trigger, event.data, event.actor, event.role,
-            event.version, None, event.idempotency_key,
-        )  # fmt: skip
-        if event.source is None:
-            command.op, command.trigger = "start", CREATE
-        elif event.version is not None:
-            command.op, command.trigger = "migrate", MIGRATE
         try:
             if event.idempotency_key is not None:
                 check_id(event.idempotency_key, "idempotency_key")
-            steps = decide(self.world, command, event.seq, event.at)
+            steps = decide(self.world, command_of(event), event.seq, event.at)
         except Refused as refused:
             raise _illegal(refused, event) from None
         steps.reverse()
@@ -234,6 +226,19 @@ class Replay:
             problem = f"it was changed: its hash is not the one that record {event.seq} links to"
             return Invalid("broken_chain", problem, event.seq - 1)
         return Invalid("broken_chain", "its link to the record before it is wrong", event.seq)
+
+
+def command_of(event: Event) -> Command:
+    """The command that a record with no cause stands for."""
+    command = Command(
+        "fire", event.machine, event.id, event.trigger, event.data, event.actor, event.role,
+        event.version, None, event.idempotency_key,
+    )  # fmt: skip
+    if event.source is None:
+        command.op, command.trigger = "start", CREATE
+    elif event.version is not None:
+        command.op, command.trigger = "migrate", MIGRATE
+    return command
 
 
 def _unreadable(seq: int, error: Exception) -> Invalid:

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from stateledger.engine import Event, Invalid, Refused, Snapshot
 from stateledger.engine.decision import Step, decide
+from stateledger.engine.verification.replay import command_of
 from stateledger.eventstore.records import canonical
 
 from .changes import Change, changes_between
-from .moments import PastWorld, command_of
+from .moments import PastWorld
 from .tracing import Candidate, Skipped, StepTrace, Tracer, untried
 
 

@@ -5,12 +5,10 @@ from datetime import UTC, datetime
 from itertools import chain, islice
 from typing import Any
 
-from stateledger.engine import Event, Instance, Ledger, Refused, Snapshot
+from stateledger.engine import Instance, Ledger, Refused, Snapshot
 from stateledger.engine.caches import INSTANCES, instance_key
 from stateledger.engine.catalog import Declared, find_program
-from stateledger.engine.definition import CREATE, MIGRATE
 from stateledger.engine.draft import Draft
-from stateledger.engine.port import Command
 from stateledger.engine.program import Program
 from stateledger.engine.system import CATALOG
 from stateledger.eventstore.merkle import leaf_hash
@@ -129,16 +127,3 @@ class PastWorld:
 
     def _first_answer(self, key: str) -> None:
         """No command that is tried here has an idempotency key."""
-
-
-def command_of(event: Event) -> Command:
-    """The command that a record with no cause stands for."""
-    command = Command(
-        "fire", event.machine, event.id, event.trigger, event.data, event.actor, event.role,
-        event.version, None, event.idempotency_key,
-    )  # fmt: skip
-    if event.source is None:
-        command.op, command.trigger = "start", CREATE
-    elif event.version is not None:
-        command.op, command.trigger = "migrate", MIGRATE
-    return command

@@ -13,10 +13,10 @@ from stateledger.engine.port import Command
 from stateledger.engine.system import CATALOG
 from stateledger.engine.timing import timers_of
 from stateledger.engine.verification import Progress
+from stateledger.engine.verification.replay import command_of
 from stateledger.eventstore.content import Content
 from stateledger.eventstore.records import canonical, encode, format_time, parse_time
 
-from .moments import command_of
 from .outcomes import Divergence, Outcome, note_contexts, outcome_of, refused_outcome
 from .trial import CHANGED, StandIn, TrialWorld, stand_ins
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 @click.option("--after", type=SEQ, metavar="SEQ", help="Begin after this record.")
 @limit_option
 def command(settings: Settings, machine: str, id: str, after: int | None, limit: int) -> None:
-    """Show an instance's steps, each with its actor, its cause and what it changed."""
+    """Show an instance's steps, with their causes and changes."""
     from stateledger.services.debugging import history
 
     with settings.open(readonly=True) as ledger, ledger.snapshot() as snapshot:

@@ -1,0 +1,23 @@
+"""A fork neither sends jobs nor reaches those of its parent."""
+
+from contextlib import suppress
+
+from stateledger.engine import Ledger, Refused
+from stateledger.services.debugging import fork
+from stateledger.services.jobs import Jobs
+from support import refused
+
+
+def test_a_fork_sends_nothing_and_leaves_a_running_job_alone(bench, tmp_path):
+    bench.start(f"{bench.gate}; echo done")
+    bench.until(bench.runs)
+    fork(bench.ledger, tmp_path / "fork")
+    with Ledger.open(tmp_path / "fork") as copy:
+        jobs = Jobs(copy, {"sh": {"type": "process", "command": ["sh", "-c", "echo >> runs"]}})
+        with refused("held", "resume"):
+            jobs.start("hello", id="new")
+        with suppress(Refused):
+            jobs.cancel("j")
+        assert copy.verify().ok
+    bench.open_gate()
+    assert (bench.answer().text, bench.runs()) == ("done\n", 1)
