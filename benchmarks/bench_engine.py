@@ -12,12 +12,15 @@ from workload import Accounts
 from stateledger.engine import verify
 
 RIVAL, OURS = "eventsourcing", "stateledger"
+# Anonymous memory alone: the pages of the mapped file are the system's to take back.
 HEAP = """
-import sys, tracemalloc
+import sys
 from stateledger.engine import verify
-tracemalloc.start()
-assert verify(sys.argv[1]).ok
-print(tracemalloc.get_traced_memory()[1])
+sizes = []
+def sample(done, total):
+    sizes.append(int(open("/proc/self/status").read().split("RssAnon:")[1].split()[0]) * 1024)
+assert verify(sys.argv[1], progress=sample).ok
+print(max(sizes))
 """
 
 
@@ -41,13 +44,17 @@ def beside_eventsourcing(scratch: Path) -> Iterator[Comparison]:
     )
     yield Comparison("100 commands a commit", (RIVAL, slow), (OURS, fast), least=2)
 
-    def verify_at_rest() -> None:
+    def verify_ours() -> None:
         assert verify(scratch / "ours", trust=key).ok
 
     key = ours.ledger.key
+    slow, fast = alternately(rival.replay, verify_ours, rounds=5, each=50_000)
+    yield Comparison("verifying an open ledger", (RIVAL, slow), (OURS, fast), least=3)
+
+    # A file that is not open yet has its structure checked before it is mapped.
     ours.ledger.close()
-    slow, fast = alternately(rival.replay, verify_at_rest, rounds=5, each=50_000)
-    yield Comparison("verification against replay", (RIVAL, slow), (OURS, fast), least=3)
+    slow, fast = alternately(rival.replay, verify_ours, rounds=5, each=50_000)
+    yield Comparison("verifying a file at rest", (RIVAL, slow), (OURS, fast), least=3)
 
 
 def as_it_grows(scratch: Path) -> Iterator[Comparison]:
