@@ -31,8 +31,7 @@ def apply(ledger: Ledger, changeset: Instance) -> None:
         record_finding(
             ledger, "changeset", changeset.id, "begin", {"parent": head, "commit": commit}
         )
-        git.write(objects)
-        ref_lock.enter_context(git.moving_ref(head, commit))
+        ref_lock.enter_context(git.moving_ref(head, commit, objects))
     record_finding(ledger, "repository", ID, "settle")
 
 
@@ -68,7 +67,10 @@ def _build(
     edit = Edit(tree, changes)
     if conflicts := sorted(set(edit.conflicts)):
         problem = f"the trusted tree has changed under changeset {show(event.id)}"
-        message = f"{problem}, at {listing(conflicts)}; redo the work in a new view"
+        advice = "redo the work in a new view"
+        if _applied_since(ledger, view, event).issuperset(conflicts):
+            advice = "a changeset of the same view did that, so collect the view again"
+        message = f"{problem}, at {listing(conflicts)}; {advice}"
         raise Refused("conflict", message, conflicts=conflicts)
     when = f"{ledger._backend.now() // 1_000_000} +0000"
     body = (
@@ -79,6 +81,13 @@ def _build(
     ).encode()
     commit = git.id_of("commit", body)
     return commit, objects | edit.objects | {commit: Object("commit", body)}
+
+
+def _applied_since(ledger: Ledger, view: Instance, event: Event) -> set[str]:
+    """The paths that the view's own changesets have changed since `event`."""
+    applied = (ledger.get("changeset", id) for id in view.context["applied"])
+    later = (records.collected(ledger, each) for each in applied if each.seq > event.seq)
+    return {change["path"] for each in later for change in each.data["changes"]}
 
 
 def _as_name(actor: str) -> str:

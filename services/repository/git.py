@@ -122,12 +122,17 @@ class Git:
         return None
 
     @contextmanager
-    def moving_ref(self, old: str | None, new: str) -> Iterator[None]:
+    def moving_ref(
+        self, old: str | None, new: str, objects: dict[str, Object] | None = None
+    ) -> Iterator[None]:
         """Compare-and-swap. The ref is locked at `old` during the block, and moves as it ends.
 
+        `objects` are written first, once it is known that no hook would run.
         If the block fails or this process dies, Git sees its input end and lets the lock go.
         """
         self._refuse_configured_hooks()
+        if objects:
+            self.write(objects)
         update = f"update {REF} {_checked(new)} {_checked(old or '0' * len(new))}"
         with self._start("update-ref", "--no-deref", "--stdin") as process:
             process.send(f"start\n{update}\nprepare\n")
@@ -186,7 +191,7 @@ class _Process:
     def __init__(self, arguments: list[str], stdin: IO[bytes] | None) -> None:
         program = shutil.which("git")
         if program is None:
-            raise Unavailable("no_git", "the git program is not on PATH; install Git 2.36 or newer")
+            raise Unavailable("no_git", "the git program is not on PATH; install Git")
         settings = [word for setting in _SETTINGS for word in ("-c", setting)]
         # A file, not a pipe: however much Git complains, it never waits for a reader.
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115

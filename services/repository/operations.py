@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from stateledger.engine import Instance, Ledger, Refused
+from stateledger.eventstore.files import cannot_write, write_atomically
 from stateledger.eventstore.values import bad_value, over_limit, printable, show
 from stateledger.machines import declare_shipped
 from stateledger.machines.repository import ID
@@ -16,6 +17,7 @@ from stateledger.machines.repository import ID
 from ..key_holder import Operation, record_finding
 from . import applying, records
 from .git import REF, Git, Located, locate
+from .policy import bad_path
 from .trees import Tree
 from .trusted_ref import finish_move, require_live, require_ref, turn
 from .workspace import Search, check_place
@@ -53,6 +55,9 @@ def _track(ledger: Ledger, given: _Track) -> dict[str, Any]:
     if not os.path.isabs(given.path) or "\0" in given.path:
         raise bad_value("path", "must be an absolute path")
     found = locate(given.path)
+    if Path(found.path).is_relative_to(ledger.path):
+        problem = f"{printable(found.path)} is, or lies inside, the ledger's directory"
+        raise Refused("bad_path", f"{problem}; give the ledger a directory of its own")
     with turn(ledger):
         if (known := records.find_repository(ledger)) is None:
             _track_first(ledger, found)
@@ -66,8 +71,8 @@ def _track_first(ledger: Ledger, found: Located) -> None:
     if found.commit is None:
         raise Refused("no_commit", f"{printable(found.path)} has no commit yet; make one first")
     require_live(ledger)
-    is_inside = Path(found.path) in ledger.path.parents
-    data = found._asdict() | {"reserved": [ledger.path.name] if is_inside else []}
+    reserved = records.reserved_names(ledger, found.path, found.git_dir)
+    data = found._asdict() | {"reserved": reserved}
     with Git(found.git_dir, found.commit) as git:
         require_ref(git, None)
         with git.moving_ref(None, found.commit), ledger.batch():
@@ -75,7 +80,19 @@ def _track_first(ledger: Ledger, found: Located) -> None:
             if ledger.find("repository", ID) is None:
                 ledger.start("repository", ID)
             record_finding(ledger, "repository", ID, "track", data)
+            if reserved:
+                _hide_from_git(ledger)
     record_finding(ledger, "repository", ID, "settle")
+
+
+def _hide_from_git(ledger: Ledger) -> None:
+    """Or `git add -A` would commit the signing key, and `git clean -d` delete the ledger."""
+    path = ledger.path / ".gitignore"
+    try:
+        if not path.exists():
+            write_atomically(path, b"*\n")
+    except OSError as error:
+        raise cannot_write(path, error) from None
 
 
 def _track_again(ledger: Ledger, known: Instance, found: Located) -> None:
@@ -126,7 +143,11 @@ def check_grant(tree: Tree, read: list[str], write: list[str]) -> None:
         if tree.find(path) is None and path not in write:
             raise unknown_path(path)
     for path in write:
-        tree.find(path)
+        above, entry = path, tree.find(path)
+        while entry is None and (above := above.rpartition("/")[0]):
+            entry = tree.find(above)
+        if entry is not None and above != path and not entry.is_folder:
+            raise bad_path(path, f"{show(above, 300)} is a file; grant that to make it a folder")
 
 
 def _collect(ledger: Ledger, given: _Named) -> dict[str, Any]:

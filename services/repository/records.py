@@ -1,6 +1,7 @@
 """What the ledger holds about the repository, its views and its changesets."""
 
 from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 from stateledger.engine import Event, Instance, Ledger, Refused, Unavailable
@@ -26,10 +27,19 @@ def find_repository(ledger: Ledger) -> Instance | None:
 
 
 def tracked(ledger: Ledger) -> dict[str, Any]:
+    """The ledger may have been moved or renamed, so its name of today is reserved too."""
     if (found := find_repository(ledger)) is None:
         advice = "`stateledger repo track PATH` begins"
         raise Refused("not_tracked", f"this ledger tracks no repository; {advice}")
-    return found.context
+    context = found.context
+    now = reserved_names(ledger, context["path"], context["git_dir"])
+    return context | {"reserved": context["reserved"] + now}
+
+
+def reserved_names(ledger: Ledger, path: str, git_dir: str) -> list[str]:
+    """The ledger's name, if it lies in the tracked working directory or in the main one."""
+    roots = {Path(path), Path(git_dir.removesuffix("/.git"))}
+    return [ledger.path.name] if roots.intersection(ledger.path.parents) else []
 
 
 def instance(ledger: Ledger, machine: str, id: str) -> Instance:

@@ -129,8 +129,10 @@ def test_apply_touches_only_objects_and_the_ref_and_runs_nothing(project, tmp_pa
 def test_a_hook_named_in_the_config_is_refused(project):
     id = project.collect({"src/a.py": b"2"})
     project.git("config", "hook.mine.event", "reference-transaction")
+    before = project.state()
     with refused("hook_configured", "hook.mine.event"):
         apply_changeset(project.ledger, id)
+    assert project.state() == before
 
 
 def test_applying_twice_or_at_once_gives_one_commit_each(project):
@@ -158,10 +160,23 @@ def test_conflicts_are_named_and_change_nothing(project, first, second, conflict
     late = project.collect(second)
     project.change(first)
     before = project.state()
-    with refused("conflict", *conflicts) as caught:
+    with refused("conflict", "a new view", *conflicts) as caught:
         apply_changeset(project.ledger, late)
     assert caught.value.details["conflicts"] == conflicts
     assert project.state() == before
+
+
+def test_a_conflict_with_the_same_view_needs_only_another_collect(project):
+    view_id, out = project.view()
+    ids = []
+    for name in ("src/a.py", "src/b.py"):
+        project.write(out, {name: b"new"})
+        ids.append(collect_changeset(project.ledger, view_id)["changeset_id"])
+    apply_changeset(project.ledger, ids[0])
+    with refused("conflict", "src/a.py", "collect the view again"):
+        apply_changeset(project.ledger, ids[1])
+    apply_changeset(project.ledger, collect_changeset(project.ledger, view_id)["changeset_id"])
+    assert project.trusted_files().items() >= project.read(out).items()
 
 
 def test_violations_are_listed_and_their_content_is_not_kept(project):

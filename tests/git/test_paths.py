@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from stateledger.engine import Ledger
+from stateledger.services.audit import audit
 from stateledger.services.key_holder import perform
 from stateledger.services.repository import (
     apply_changeset,
@@ -13,6 +14,7 @@ from stateledger.services.repository import (
     create_view,
     list_files,
     set_summary,
+    track_repository,
 )
 from stateledger.services.repository.policy import PathPolicy
 from support import refused
@@ -64,6 +66,57 @@ def test_a_ledger_inside_the_repository_is_reserved_by_its_own_name(make_project
             with refused("bad_path", "audit-log"):
                 project.view(write=[path])
         assert [each["path"] for each in list_files(project.ledger)["files"]] == ["src/a"]
+
+
+def test_git_neither_adds_nor_cleans_a_ledger_inside_the_repository(make_project, tmp_path):
+    project = make_project(tmp_path / "repo", None)
+    project.commit({"src/a": b"a"})
+    with Ledger.create(project.path / ".stateledger") as project.ledger:
+        project.track()
+        project.commit({"src/b": b"b"})
+        project.git("clean", "-fd")
+        assert project.git("ls-files").split() == [b"src/a", b"src/b"]
+        assert audit(project.ledger.path).ok
+
+
+def test_a_renamed_ledger_is_reserved_by_its_new_name(make_project, tmp_path):
+    project = make_project(tmp_path / "repo", None)
+    project.commit({"src/a": b"a"})
+    with Ledger.create(project.path / ".stateledger") as project.ledger:
+        project.track()
+        id = project.collect({"src/log/private/signing.key": b"mine"})
+    with Ledger.open(project.ledger.path.rename(project.path / "src/log")) as project.ledger:
+        with refused("bad_path", "reserved"):
+            apply_changeset(project.ledger, id)
+        with refused("bad_path", "reserved"):
+            project.view(write=["src/LOG"])
+
+
+def test_a_ledger_in_the_main_worktree_is_reserved_in_a_linked_one(make_project, tmp_path):
+    project = make_project(tmp_path / "repo", None)
+    project.commit({"src/a": b"a"})
+    project.git("worktree", "add", "-q", tmp_path / "linked")
+    with Ledger.create(project.path / "log") as project.ledger:
+        track_repository(project.ledger, tmp_path / "linked")
+        with refused("bad_path", "reserved"):
+            project.view(write=["log"])
+
+
+@pytest.mark.parametrize("place", [".", "repo"])
+def test_a_repository_in_the_ledgers_directory_is_refused(make_project, empty, place):
+    project = make_project(empty.path / place, empty)
+    project.git("commit", "--allow-empty", "-qm", "Start")
+    before = empty.checkpoint()
+    with refused("bad_path", "the ledger's directory"):
+        project.track()
+    assert empty.checkpoint() == before
+    assert not project.git("for-each-ref", "refs/stateledger")
+
+
+@pytest.mark.parametrize("read", [[], ["src"]])
+def test_a_write_path_under_a_file_is_refused(project, read):
+    with refused("bad_path", "is a file"):
+        project.view(read=read, write=["src/a.py/new/file"])
 
 
 def test_symlinks_and_submodules_in_the_trusted_tree(untracked, tmp_path):
