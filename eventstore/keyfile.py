@@ -17,6 +17,9 @@ class KeyFile:
         self.next_path = self.path.with_name("signing.key.next")
 
     def save(self, signer: Signer) -> None:
+        # A ledger often lies in a work tree, where `git add -A` would commit the key.
+        if not (ignore := self.path.parent.with_name(".gitignore")).exists():
+            write_atomically(ignore, b"*\n")
         _write(self.path, signer)
 
     def prepare(self, signer: Signer) -> None:

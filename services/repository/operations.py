@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 import msgspec
 
 from stateledger.engine import Instance, Ledger, Refused
-from stateledger.eventstore.files import cannot_write, write_atomically
 from stateledger.eventstore.values import bad_value, over_limit, printable, show
 from stateledger.machines import declare_shipped
 from stateledger.machines.repository import ID
@@ -80,19 +79,7 @@ def _track_first(ledger: Ledger, found: Located) -> None:
             if ledger.find("repository", ID) is None:
                 ledger.start("repository", ID)
             record_finding(ledger, "repository", ID, "track", data)
-            if reserved:
-                _hide_from_git(ledger)
     record_finding(ledger, "repository", ID, "settle")
-
-
-def _hide_from_git(ledger: Ledger) -> None:
-    """Or `git add -A` would commit the signing key, and `git clean -d` delete the ledger."""
-    path = ledger.path / ".gitignore"
-    try:
-        if not path.exists():
-            write_atomically(path, b"*\n")
-    except OSError as error:
-        raise cannot_write(path, error) from None
 
 
 def _track_again(ledger: Ledger, known: Instance, found: Located) -> None:

@@ -60,6 +60,7 @@ def test_a_ledger_inside_the_repository_is_reserved_by_its_own_name(make_project
     project = make_project(tmp_path / "repo", None)
     project.commit({"src/a": b"a"})
     with Ledger.create(project.path / "src" / "audit-log") as project.ledger:
+        project.git("add", "--force", project.ledger.path)
         project.commit({})
         project.track()
         for path in ("src/audit-log", "src/Audit-Log./private", "x/AUDIT-~1", "src"):
@@ -72,8 +73,8 @@ def test_git_neither_adds_nor_cleans_a_ledger_inside_the_repository(make_project
     project = make_project(tmp_path / "repo", None)
     project.commit({"src/a": b"a"})
     with Ledger.create(project.path / ".stateledger") as project.ledger:
-        project.track()
         project.commit({"src/b": b"b"})
+        project.track()
         project.git("clean", "-fd")
         assert project.git("ls-files").split() == [b"src/a", b"src/b"]
         assert audit(project.ledger.path).ok

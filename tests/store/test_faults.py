@@ -104,7 +104,7 @@ def test_a_missing_ledger_is_never_replaced(ledger, tmp_path):
     assert "lost its data.mdb" in cli_json("--ledger", path, "show", "a", "b", status=3)["error"]
     with refused("not_empty"):
         Ledger.create(path)
-    assert os.listdir(path) == ["private"]
+    assert sorted(os.listdir(path)) == [".gitignore", "private"]
 
 
 def test_without_the_key_reading_works_and_writing_says_why(ledger, tmp_path):
