@@ -8,6 +8,7 @@ from stateledger.engine.system import CATALOG, DECLARATIONS
 from stateledger.engine.verification.subjects import records_around
 from stateledger.eventstore.records import encode
 from stateledger.projections.task_records import has_tasks
+from stateledger.services.debugging.moments import with_near_names
 
 from .layout import lay_out
 from .visit import Page, Visit
@@ -41,7 +42,10 @@ def instances(visit: Visit) -> Page:
     name, state, words = visit.name("machine"), visit.text("state"), visit.text("q")
     after = visit.name("after") if visit.text("after") else None
     with visit.served.ledger().snapshot() as snapshot:
-        machine = snapshot.machine(name, visit.number("version"))
+        try:
+            machine = snapshot.machine(name, visit.number("version"))
+        except Refused as refused:
+            raise with_near_names(snapshot, refused, name) from None
         versions = _versions(snapshot, name)
         found, cursor = _search(snapshot, name, state, (words or "").casefold(), after)
         values = {

@@ -23,7 +23,7 @@ from stateledger.eventstore.merkle import Frontier
 from stateledger.eventstore.notes import sign_checkpoint
 from stateledger.eventstore.telemetry import log
 from stateledger.eventstore.text import StrPath
-from stateledger.eventstore.values import bad_value, check_id
+from stateledger.eventstore.values import bad_value, check_id, show
 from stateledger.machines import shipped
 
 from ..staging import fill, staged
@@ -104,7 +104,14 @@ def _first_commit(ledger: Ledger, snapshot: Snapshot, seq: int, signer: Signer) 
         draft.run(Command("fire", LEDGER, LEDGER_ID, trigger, data, ledger.actor, "controller"))
 
     parent, key = snapshot.get(LEDGER, LEDGER_ID, at=seq).context, signer.verifier
-    own_act(FORK, origin=key.name, key=str(key), parent=parent["origin"], parent_key=parent["key"])
+    lineage = {"parent": parent["origin"], "parent_key": parent["key"]}
+    try:
+        own_act(FORK, origin=key.name, key=str(key), **lineage)
+    except Refused as refused:
+        if refused.details.get("guard") != "new_origin":
+            raise
+        problem = f"{show(key.name)} names this ledger or one that it came from; choose another"
+        raise bad_value("origin", problem) from None
     if _has_active_session(draft):
         session = SESSION_MACHINE, SESSION_ID
         draft.run(Command("fire", *session, "abandon", {}, ledger.actor, "system"))

@@ -96,7 +96,9 @@ def _near(snapshot: Snapshot, machine: str, id: str) -> list[str]:
     )
     ids = sorted({key[len(prefix) :].decode(errors="replace") for key, _ in chain(*stretches)})
     other_case = [each for each in ids if each.lower() == id.lower()]
-    return other_case[:3] or get_close_matches(id, ids, n=3, cutoff=0.7)
+    # One slip is a large share of a short name.
+    cutoff = 0.7 if len(id) > 3 else 0.5
+    return other_case[:3] or get_close_matches(id, ids, n=3, cutoff=cutoff)
 
 
 class PastWorld:

@@ -118,10 +118,7 @@ class _Run:
         try:
             steps = decide(self._world, command, first.seq, first.at)
         except Refused as refused:
-            for event in events:
-                self._note(
-                    event, outcome_of(event, events), refused_outcome(event.trigger, refused)
-                )
+            self._note_refusal(events, refused)
             return None
         if len(steps) == 1 == len(events):
             new = steps[0].event
@@ -187,6 +184,18 @@ class _Run:
     def _note(self, event: Event, old: Outcome, new: Outcome) -> None:
         key = event.machine, event.id
         self.divergences.setdefault(key, Divergence(event.seq, *key, old, new))
+
+    def _note_refusal(self, events: list[Event], refused: Refused) -> None:
+        """The command and the follow-up at fault are refused; the others only fall with them."""
+        inner = refused.details.get("follow_up", {})
+        at_fault = inner.get("machine"), inner.get("id"), inner.get("trigger")
+        for event in events:
+            if event.cause is None or _name(event) == at_fault:
+                new = refused_outcome(event.trigger, refused)
+            else:
+                reason = f"the command that caused it, record {events[0].seq}, is refused"
+                new = Outcome(None, code="not_caused", reason=reason)
+            self._note(event, outcome_of(event, events), new)
 
     def _note_misfit(self, event: Event, events: list[Event]) -> None:
         reason = "the changed declaration can't hold the state or the context that it led to"

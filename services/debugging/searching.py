@@ -1,13 +1,16 @@
 """Find the first event after which a rule holds."""
 
+import ast
 from collections.abc import Iterator
 
 import msgspec
 
 from stateledger.engine import Event, Instance, Refused, Snapshot
+from stateledger.engine.errors import unknown
 from stateledger.engine.evaluation import RULE_FAILURES
 from stateledger.engine.fields import Type
 from stateledger.engine.instance import advance
+from stateledger.engine.program import Program
 from stateledger.engine.rules import MAX_WORK, Names, Rule, Scope, describe_failure, explain
 from stateledger.engine.system import CATALOG
 from stateledger.eventstore.values import bad_value, show
@@ -26,6 +29,8 @@ class Found(msgspec.Struct):
     errors: int = 0
     """Events at which the rule gave no value, as when it read a field that was still absent."""
     first_error: str | None = None
+    hint: str | None = None
+    """If it never held: a state that it names and that the machine does not have."""
 
 
 def find(snapshot: Snapshot, machine: str, rule: str, *, id: str | None = None) -> Found:
@@ -33,7 +38,8 @@ def find(snapshot: Snapshot, machine: str, rule: str, *, id: str | None = None) 
 
     Where it ends in an error it does not hold. If it does so everywhere, it is refused.
     """
-    compiled, found = _compile(snapshot, machine, rule), Found()
+    programs = _versions(snapshot, machine)
+    compiled, found = _compile(programs, rule), Found()
     instances: dict[str, Instance] = {}
     for event in _events(snapshot, machine, id):
         instances[event.id] = after = advance(instances.get(event.id), event)
@@ -56,7 +62,22 @@ def find(snapshot: Snapshot, machine: str, rule: str, *, id: str | None = None) 
     if found.errors and found.errors == found.searched:
         message = f"the rule gives no value after any event; at {found.first_error}"
         raise Refused("rule_error", message, rule=rule)
+    states = dict.fromkeys(state for program in programs for state in program.moves)
+    if misspelt := [name for name in _named_states(compiled) if name not in states]:
+        found.hint = unknown("state", misspelt[0], states)
     return found
+
+
+def _named_states(rule: Rule) -> Iterator[str]:
+    for node in ast.walk(rule.tree):
+        if not isinstance(node, ast.Compare):
+            continue
+        sides = [node.left, *node.comparators]
+        if any(isinstance(side, ast.Name) and side.id == "state" for side in sides):
+            for side in sides:
+                for item in side.elts if isinstance(side, ast.List | ast.Tuple) else [side]:
+                    if isinstance(item, ast.Constant) and isinstance(item.value, str):
+                        yield item.value
 
 
 def _events(snapshot: Snapshot, machine: str, id: str | None) -> Iterator[Event]:
@@ -65,16 +86,19 @@ def _events(snapshot: Snapshot, machine: str, id: str | None) -> Iterator[Event]
     return (event for event in snapshot.events() if event.machine == machine)
 
 
-def _compile(snapshot: Snapshot, machine: str, rule: str) -> Rule:
-    """It may name a field of any version. Their types may differ, so none is relied on."""
-    if not isinstance(rule, str):
-        raise bad_value("rule", f"must be text, not {show(rule)}")
+def _versions(snapshot: Snapshot, machine: str) -> list[Program]:
     entry = snapshot.find(CATALOG, machine)
     versions = map(int, entry.context["versions"]) if entry else [1]
     try:
-        programs = [snapshot._program(machine, version) for version in versions]
+        return [snapshot._program(machine, version) for version in versions]
     except Refused as refused:
         raise with_near_names(snapshot, refused, machine) from None
+
+
+def _compile(programs: list[Program], rule: str) -> Rule:
+    """It may name a field of any version. Their types may differ, so none is relied on."""
+    if not isinstance(rule, str):
+        raise bad_value("rule", f"must be text, not {show(rule)}")
     steps = [t for p in programs for t in (p.definition.create, *p.definition.transitions)]
     data = {name: Type("json") for step in steps for name in step.data}
     context = {name: Type("json") for program in programs for name in program.context}

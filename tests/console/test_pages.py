@@ -128,6 +128,7 @@ def test_any_id_has_a_page_that_its_link_reaches(console, filled, id):
         ("instances?machine=review&state=drat", 404, 'did you mean "draft"'),
         ("instances?machine=review&version=7", 404, "no version 7"),
         ("instances?machine=nothing", 404, "nothing"),
+        ("instances?machine=reveiw", 404, 'did you mean "review"'),
         ("tasks?only=runing", 404, 'did you mean "running"'),
         ("record?seq=99999", 404, "no record 99999"),
         ("record?seq=-1", 400, "whole number"),

@@ -58,7 +58,7 @@ def test_no_trust_flows_across_a_fork(shop, tmp_path):
             assert copy.verify(trust=key).code == "untrusted_key"
             with pytest.raises(Invalid, match="another ledger"):
                 check_proof(prove(copy, 2), trust=key)
-        with refused("guard_failed", "new_origin"):
+        with refused("bad_value", "one that it came from"):
             fork(copy, tmp_path / "again", origin="shop")
         assert not (tmp_path / "again").exists()
         again = fork(copy, tmp_path / "again")

@@ -90,6 +90,9 @@ def test_an_unknown_name_gets_near_ones(shop):
         for number in range(1500):
             shop.ledger.start("order", f"a-{number}")
         shop.ledger.start("order", "Zebra-crossing")
+        shop.ledger.start("order", "q1")
+    with refused("unknown_instance", 'did you mean "q1"'):
+        shop.ask(instance_at, "order", "q2")
     for typed in ("Zebra-crosing", "zebra-crossing", "Zbera-crossing"):
         with refused("unknown_instance", 'did you mean "Zebra-crossing"'):
             shop.ask(instance_at, "order", typed)
@@ -177,6 +180,9 @@ def test_find(shop):
     assert shop.ask(find, "order", "state == 'placed' and data.count == 4").id == "b"
     never = shop.ask(find, "order", "ctx.count > 9")
     assert (never.seq, never.searched, never.errors) == (None, 4, 2)
+    for rule in ("state == 'plaecd'", "state in ['paid', 'plaecd']"):
+        assert 'did you mean "placed"' in shop.ask(find, "order", rule).hint
+    assert shop.ask(find, "order", "state == 'expired' and id == 'x'").hint is None
     for rule, code, words in [
         ("ctx.cuont > 1", "bad_rule", 'did you mean "count"'),
         ("ctx.count >", "bad_rule", "syntax"),

@@ -36,6 +36,21 @@ def test_a_refused_follow_up_refuses_its_cause_and_later_commands_are_still_trie
     assert "3 < 3 is false" in shop.ask(replay, Machine(changed)).divergences[0].new.reason
 
 
+def test_the_follow_ups_of_a_refused_command_are_not_blamed_for_it(shop):
+    seq = shop.place("a", 7)
+    own_fault = shop.changed("order", 1, require={"few": "data.count < 3"})
+    assert diverging(shop, own_fault) == [
+        (seq, "a", "guard_failed"),
+        (seq + 1, "main", "not_caused"),
+        (seq + 2, "a", "not_caused"),
+    ]
+    stocks_fault = shop.changed("stock", 0, require={"few": "data.count < 3"})
+    assert diverging(shop, stocks_fault)[1:] == [
+        (seq + 1, "main", "guard_failed"),
+        (seq + 2, "a", "not_caused"),
+    ]
+
+
 def test_a_changed_value_diverges_and_an_added_field_does_not(shop):
     seq = shop.place("a", 3)
     changed = shop.changed("stock", 0, set={"left": "ctx.left - 1"})

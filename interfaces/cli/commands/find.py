@@ -32,4 +32,6 @@ def command(settings: Settings, machine: str, rule: str, id: str | None) -> None
         lines = [f"The rule holds after none of the {found.searched} event(s)."]
         if found.errors:
             lines.append(f"It gave no value after {found.errors}, first at {found.first_error}")
+        if found.hint:
+            lines.append(f"It names an {found.hint}")
     settings.print(found, "\n".join(map(printable, lines)))
