@@ -31,7 +31,7 @@ from .local import remove_copies
 from .machine import Machine
 from .port import Backend, Command, Request
 from .refusals import unknown_instance
-from .routing import Routed, secret_of
+from .routing import BatchWithoutToken, Routed, secret_of
 from .snapshot import Snapshot
 from .subscriptions import StateWatch, Subscription
 from .system import LEDGER, LEDGER_ID
@@ -173,7 +173,8 @@ class Ledger:
         time it ends, it is refused as `conflict`.
         """
         outer = self._batch()
-        batch = outer or Batch(self._backend, self._programs)
+        kind = Batch if outer or self.role == self._role else BatchWithoutToken
+        batch = outer or kind(self._backend, self._programs)
         mark, token = batch.mark(), BATCHES.set(BATCHES.get({}) | {self: batch})
         try:
             yield
@@ -337,6 +338,8 @@ class Ledger:
                 request, count = upkeep.erasure(
                     snapshot, machine, id, reason, self.actor, self.role
                 )
+            if not count and self.role != "controller":  # No record, so no rule would refuse.
+                raise Refused("forbidden", "erasing takes the role controller", role="controller")
             try:
                 self._submit(request)
                 remove_copies(self.path, machine, id)

@@ -17,9 +17,11 @@ from stateledger.eventstore.errors import Error, Unavailable
 from stateledger.eventstore.keyfile import KeyFile
 from stateledger.eventstore.values import SPACES, bad_value, clean
 
+from .batch import Batch
 from .clock import Clock
 from .embedded import Embedded
-from .port import Outcome, Request
+from .instance import Instance
+from .port import Command, Outcome, Request
 from .session import SessionFiles
 
 if TYPE_CHECKING:
@@ -54,6 +56,9 @@ class Routed(Embedded):
         return True
 
     def submit(self, requests: Sequence[Request]) -> list[Outcome]:
+        # A key in memory outlives its file, and would extend an older head that was put back.
+        if self._signed is not None and self.is_served():
+            self._was_served, self._signed = True, None
         is_last_try = False
         while True:
             if self._was_served:
@@ -112,6 +117,15 @@ class Routed(Embedded):
         from .client import Client
 
         return Client(self.files, self, self.token)
+
+
+class BatchWithoutToken(Batch):
+    """Tries each command in the role that the service will give it."""
+
+    def run(self, command: Command) -> Instance:
+        if command.role == "controller":
+            command.role = "agent"
+        return super().run(command)
 
 
 class _ContentThroughService(ContentStore):

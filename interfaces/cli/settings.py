@@ -9,8 +9,9 @@ from typing import Any
 
 import click
 
-from stateledger.engine import Ledger
+from stateledger.engine import Ledger, Refused
 from stateledger.engine.ledger import CallerRole
+from stateledger.engine.session import SessionFiles
 from stateledger.services.sources import Sources
 
 from .credentials import read_token
@@ -104,7 +105,12 @@ def subcommand(
             settings.start_logging()
             if settings.control_token_stdin:
                 settings.controller_token = read_token()
-            function(settings, **arguments)
+            try:
+                function(settings, **arguments)
+            except Refused as refused:
+                if _lacks_token(settings, refused):
+                    refused.message += "\n  an authority service runs: give --control-token-stdin"
+                raise
 
         command.callback = run
         command.params += common_options(writes=writes)
@@ -113,6 +119,12 @@ def subcommand(
         return command
 
     return decorate
+
+
+def _lacks_token(settings: Settings, refused: Refused) -> bool:
+    needs_controller = refused.code == "forbidden" and refused.details.get("role") == "controller"
+    gave_none = settings.role == "controller" and not settings.control_token_stdin
+    return needs_controller and gave_none and SessionFiles(settings.path).exist()
 
 
 def subgroup(name: str, help: str) -> click.Group:
