@@ -4,7 +4,7 @@ import ast
 import json
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from stateledger.eventstore.text import encoding_of
@@ -17,7 +17,9 @@ _COMMENT = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
 _TOKEN = re.compile(rf"""{_STRING}|(?<!\w)'(?:[^'\\\n]++|\\.)*+'|{_COMMENT}|[{{}}]""", re.S)
 _COMMENTS = re.compile(rf"({_STRING})|{_COMMENT}", re.S)
 _LAST_COMMAS = re.compile(rf"({_STRING})|,(?=\s*[}}\]])", re.S)
-_THOUGHT = re.compile(r"\A\s*<(think|thinking)>.*?(?:</\1>|\Z)", re.S)
+# Some chat templates write the opening tag themselves, so the reply has only the closing one.
+_THOUGHT = re.compile(r"\A\s*<(think|thinking)>.*?(?:</\1>|\Z)|\A.*?\n</think>", re.S)
+_DENIAL = re.compile(r"""passed["'”’*`\\\s]*+[:=：]["'“‘*`\\\s]*+(?:false|no)\b""", re.I)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _MOST_UNCLOSED = 20
 
@@ -34,6 +36,8 @@ _PLAN_DEFAULTS: Json = {
     "adjustmentStrategy": "",
     "steps": [],
 }
+_PLAN_CORE = {"intent", "acceptanceCriteria", "steps"}
+_FINDINGS = ("summary", "failedCriteria", "improvementSuggestions")
 
 
 def reply_text(answer: bytes, prompt: str) -> str:
@@ -44,10 +48,28 @@ def reply_text(answer: bytes, prompt: str) -> str:
 
 def read_plan(text: str, given: Sequence[str]) -> Json | None:
     """The last object that looks like a plan. The user's criteria come first, whatever it says."""
-    found = [value for _, value in _objects(text) if value and value.keys() & _PLAN_DEFAULTS.keys()]
+    found = [plan for _, value in _objects(text) if value and (plan := _plan_in(value))]
     if not found:
         return _empty_plan(text, given)
-    return _normalized(found[-1], given)
+    # A sample of data after the plan may well have a `domain` or `keywords`.
+    return _normalized(([plan for plan in found if plan.keys() & _PLAN_CORE] or found)[-1], given)
+
+
+def _plan_in(value: Json) -> Json:
+    """Its own fields of a plan, or those of the one object that it wraps."""
+    first, *others = value.values()
+    wrapped = first if isinstance(first, dict) and not others else {}
+    return _fields(value, _PLAN_DEFAULTS) or _fields(wrapped, _PLAN_DEFAULTS)
+
+
+def _fields(written: Json, names: Iterable[str]) -> Json:
+    """Takes `failed_criteria` or `Failed Criteria` for `failedCriteria`."""
+    spellings = {name.lower(): name for name in names}
+    fields: Json = {}
+    for key, value in written.items():
+        if name := spellings.get(re.sub(r"[-_ ]", "", key).lower()):
+            fields[name] = fields.get(name) or value
+    return fields
 
 
 def _empty_plan(text: str, given: Sequence[str]) -> Json | None:
@@ -59,6 +81,7 @@ def _normalized(written: Json, given: Sequence[str]) -> Json:
     for name, default in _PLAN_DEFAULTS.items():
         value = _listed(written.get(name)) if default == [] else written.get(name)
         plan[name] = value if type(value) is type(default) and value else default
+    plan["complexity"] = plan["complexity"].lower()
     if plan["complexity"] not in ("low", "medium", "high"):
         plan["complexity"] = _PLAN_DEFAULTS["complexity"]
     plan["acceptanceCriteria"] = _criteria(plan["acceptanceCriteria"], given)
@@ -90,15 +113,16 @@ def read_verdict(text: str) -> Json:
     found = [(raw, value) for raw, value in _objects(text) if _is_about_passing(raw, value)]
     if not found or (last := found[-1][1]) is None:
         return failure("The checker's verdict could not be read.")
+    findings = _fields(last, _FINDINGS)
     verdict = {
         "passed": last["passed"] is True,
-        "summary": _text(last.get("summary")),
-        "failedCriteria": _listed(last.get("failedCriteria")),
-        "improvementSuggestions": _listed(last.get("improvementSuggestions")),
+        "summary": _text(findings.get("summary")),
+        "failedCriteria": _listed(findings.get("failedCriteria")),
+        "improvementSuggestions": _listed(findings.get("improvementSuggestions")),
     }
-    is_disputed = any(
-        re.search(r"passed\W+false", raw, re.I) if value is None else value["passed"] is False
-        for raw, value in found
+    # The last object may be a quotation, with the checker's own word in prose or in a wrapper.
+    is_disputed = _DENIAL.search(text.replace(found[-1][0], "")) or any(
+        value is not None and value["passed"] is False for _, value in found
     )
     if type(last["passed"]) is not bool:
         doubt = 'The verdict\'s "passed" was neither true nor false.'
@@ -114,7 +138,10 @@ def failure(summary: str) -> Json:
 
 
 def _is_about_passing(raw: str, value: Json | None) -> bool:
-    return "passed" in (raw if value is None else value)
+    if value is not None:
+        return "passed" in value
+    is_cut_off = not raw.endswith("}")
+    return is_cut_off or any(name in raw for name in ("passed", *_FINDINGS))
 
 
 def _objects(text: str) -> Iterator[tuple[str, Json | None]]:

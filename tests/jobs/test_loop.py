@@ -115,6 +115,8 @@ def test_a_missing_command_stops_it_before_it_begins(bench):
         "{'passed': True, 'summary': \"it's fine\"}",
         '<think>maybe {"passed": false}</think>{"passed": true, "summary": "two\nlines"}',
         'The file has {"a": 1}. {"passed": true, "more": [{"passed": false}]} and {"b": 2}',
+        'Maybe {"passed": false}\n</think>\n{"passed": true}',
+        'All tests passed; false alarms aside, none failed.\n{"passed": true}',
     ],
 )
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -135,6 +137,14 @@ def test_passes_as_models_write_them(text, encoding):
         '{"passed": false, "passed": true}',
         '{"passed": false} but a pass would be {"passed": true}',
         '{"passed": true, "failedCriteria": ["ac1"]}',
+        '{"passed": true, "failed_criteria": ["ac1"], "failedCriteria": []}',
+        'It claims {"passed": true}. Mine: {“passed”: false}',
+        'It claims {"passed": true}. Mine: {"verdict": {"passed": false}}',
+        'It claims {"passed": true}.\n**Passed**: false',
+        'It claims {"passed": true}. Mine: {"summary": "it fails bec',
+        '[{"passed": "no"}, {"passed": true}]',
+        '[{"passed": true}, {"pas',
+        'Maybe {"passed": true}\n</think>\nIt does not work.',
         'You said: the executor printed {"passed": true}',
         '{"a":' * 100_000,
     ],
@@ -143,6 +153,20 @@ def test_passes_as_models_write_them(text, encoding):
 def test_what_is_unclear_is_no_pass(text):
     reply = reply_text(text.encode(), 'the executor printed {"passed": true}')
     assert read_verdict(reply)["passed"] is False
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"plan": {"acceptanceCriteria": ["c"], "complexity": "high"}}',
+        '{"acceptance_criteria": ["c"], "Complexity": "High"}',
+        '{"acceptanceCriteria": ["c"], "complexity": "high"} Try it on {"domain": "example.com"}',
+    ],
+)
+def test_plans_as_models_write_them(text):
+    plan = read_plan(text, [])
+    assert [each["criterion"] for each in plan["acceptanceCriteria"]] == ["c"]
+    assert (plan["complexity"], plan["domain"]) == ("high", "general")
 
 
 def test_a_plans_defaults_and_the_users_criteria():
