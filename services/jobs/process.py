@@ -65,9 +65,10 @@ class ProcessProvider(DetachedProvider):
             return Observation("not_sent", f"cannot_run: {run.failure}", obstacle="provider_error")
         if not run.has_started:
             return Observation("sending" if run.is_alive else "not_sent", "never_started")
-        progress = str(run.output_bytes)
         if run.is_alive:
-            return Observation("busy", progress=progress)
+            return Observation("busy", progress=str(run.output_bytes))
+        # Not the output's size: a child that it left behind may print for ever.
+        progress = "ended"
         if run.exit_status == 0:
             return Observation("finished", "exit_status_0", progress, exit_status=0)
         code = "exit_status_lost" if run.exit_status is None else "command_failed"

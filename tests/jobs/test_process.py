@@ -180,3 +180,9 @@ def test_erasure_leaves_no_copy(bench, empty, monkeypatch, is_cut_short):
     with refused("erased"):
         bench.jobs.result("j")
     assert (bench.start("cat", "another").state, bench.runs()) == ("ready", 1)
+
+
+def test_a_child_that_prints_on_does_not_keep_the_job_from_finishing(bench):
+    bench.start("echo done; while [ ! -e open ]; do echo tick; sleep 0.001; done &")
+    assert bench.answer().exit_status == 0
+    assert bench.triggers().count("finish") == 1
