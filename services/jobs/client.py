@@ -29,6 +29,7 @@ _CLAIM_S, _RECEIPT_S, _LOCK_S = 30, 2, 30
 # Between a job's record and its supervisor's start, another caller would take it for stranded.
 _STRANDED_S = 2
 _MOST_REVIVALS = 5
+_LEFT_BEHIND = "it stayed with the original ledger, and never moves in this copy; cancel it here"
 
 
 class Jobs:
@@ -107,7 +108,8 @@ class Jobs:
                 problem = f"the supervisor of job {show(id)} keeps dying; the job is left as it is"
                 raise Unavailable("supervisor_failed", problem, id=id, state=job.state)
             if not deadline.pause():
-                problem = f"job {show(id)} is still {job.state}; it goes on"
+                fate = "it goes on" if job.is_here else f"only host {show(status.host)} can move it"
+                problem = f"job {show(id)} is still {job.state}; {fate}"
                 raise deadline.missed(problem, **msgspec.structs.asdict(status))
             job.refresh()
             revivals *= job.instance.revision == revision
@@ -199,14 +201,20 @@ class Jobs:
         is_stranded = job.state in STAGING and job.is_here and not job.lock.is_held()
         if is_stranded:
             job.refresh()  # Its supervisor may have finished since it was read.
-        return status_of(job, is_stranded=is_stranded and job.state in STAGING)
+        status = status_of(job, is_stranded=is_stranded and job.state in STAGING)
+        if job.state not in ANSWERED + FAILED and not job.is_here and self._is_held():
+            status.next_poll_ms, status.advice = None, _LEFT_BEHIND
+        return status
+
+    def _is_held(self) -> bool:
+        return self._ledger.get(LEDGER, LEDGER_ID).state != "live"
 
     def _submit(self, job: Job) -> None:
         if not job.is_here or job["accepted"] or job.state in FAILED:
             return
         if job.state == "uncertain_submission" and job.observe().phase != "not_sent":
             return
-        if not job["committed"] and self._ledger.get(LEDGER, LEDGER_ID).state != "live":
+        if not job["committed"] and self._is_held():
             raise held(job.id)
         attempt, is_launched = job["attempt"], False
         claim, receipt = Deadline(_CLAIM_S), Deadline(_RECEIPT_S)

@@ -16,6 +16,9 @@ def test_a_fork_sends_nothing_and_leaves_a_running_job_alone(bench, tmp_path):
         jobs = Jobs(copy, {"sh": {"type": "process", "command": ["sh", "-c", "echo >> runs"]}})
         with refused("held", "resume"):
             jobs.start("hello", id="new")
+        status = jobs.wait("j", timeout_s=100)
+        assert status.next_poll_ms is None
+        assert "stayed with the original" in status.advice
         with suppress(Refused):
             jobs.cancel("j")
         assert copy.verify().ok
