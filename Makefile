@@ -12,7 +12,7 @@ demo: $(LINKED)
 	@$(BIN)/python examples/demo.py demo-ledger
 
 test: install
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,7 +1,12 @@
+import signal
+
 import pytest
 
 from stateledger.engine import Ledger
 from support import COUNTER, REVIEW
+
+# A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -120,11 +120,11 @@ RULES = [
 def switch_off(patch, guard):
     choose = decision._choose
 
-    def choose_without_it(moves, scope, call):
+    def choose_without_it(moves, *others):
         lax = [copy.copy(move) for move in moves]
         for move in lax:
             move.guards = [(name, rule) for name, rule in move.guards if name != guard]
-        return choose(lax, scope, call)
+        return choose(lax, *others)
 
     patch.setattr(decision, "_choose", choose_without_it)
 
