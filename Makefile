@@ -5,6 +5,8 @@ PACKAGES := engine eventstore interfaces machines projections services
 # A strict editable install links each file, so it is redone when the list of files changes.
 FILES := $(shell find $(PACKAGES) -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
 LINKED := build/linked-$(FILES)
+# As pip does for a real install; under PYTHONDONTWRITEBYTECODE nothing else would.
+COMPILE := $(BIN)/python -m compileall -q build/__editable__*
 
 .PHONY: demo test lint format specs bench install clean
 
@@ -12,6 +14,7 @@ demo: $(LINKED)
 	@$(BIN)/python examples/demo.py demo-ledger
 
 test: install
+	@$(COMPILE)
 	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: install
@@ -28,6 +31,7 @@ specs: $(LINKED)
 	$(BIN)/python specs/generate.py
 
 bench: .venv/extra-bench $(LINKED)
+	@$(COMPILE)
 	$(BIN)/python benchmarks/run.py $(ONLY)
 
 install: .venv/extra-dev $(LINKED)

@@ -3,7 +3,6 @@
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from stateledger.eventstore.records import Event, encode
 
@@ -23,14 +22,16 @@ class Instance(msgspec.Struct, gc=False):
     """When it entered its state: one time for each level of nesting, outermost first."""
 
 
+_CONTAINERS = frozenset((list, dict))
 decode_instance = msgspec.json.Decoder(Instance).decode
 
 
 def detached(instance: Instance) -> Instance:
-    for value in instance.context.values():
-        if type(value) in (list, dict):
-            return decode_instance(encode(instance))
-    return replace(instance, context=instance.context.copy())
+    if not _CONTAINERS.isdisjoint(map(type, instance.context.values())):
+        return decode_instance(encode(instance))
+    copy: Instance = instance.__copy__()  # type: ignore[attr-defined]
+    copy.context = instance.context.copy()
+    return copy
 
 
 def advance(before: Instance | None, event: Event) -> Instance:

@@ -25,7 +25,8 @@ class SessionFiles:
         self.seal = ledger_path / "private" / "recovery.seal"
 
     def exist(self) -> bool:
-        return os.path.exists(self.session) or os.path.exists(self.seal)
+        # Asked before every commit, so not through `stat`, which raises for an absent file.
+        return os.access(self.session, os.F_OK) or os.access(self.seal, os.F_OK)
 
     def ledger_identity(self) -> str:
         """Tells this directory from any copy of it."""
