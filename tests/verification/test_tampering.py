@@ -85,7 +85,9 @@ def drop_row(rows):
 
 
 def change_row(rows):
-    rows.put(rows.key(), rows.value()[:-2] + b"9" + rows.value()[-1:])
+    value = bytearray(rows.value())
+    value[-2] ^= 1  # Any fixed byte would now and then be the one that a hash has there.
+    rows.put(rows.key(), value)
 
 
 def add_row(rows):
