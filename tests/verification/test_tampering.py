@@ -85,7 +85,7 @@ def drop_row(rows):
 
 
 def change_row(rows):
-    value = bytearray(rows.value())
+    value = bytearray(rows.value() or b"00")
     value[-2] ^= 1  # Any fixed byte would now and then be the one that a hash has there.
     rows.put(rows.key(), value)
 
