@@ -36,6 +36,7 @@ from .snapshot import Snapshot
 from .subscriptions import StateWatch, Subscription
 from .system import LEDGER, LEDGER_ID
 from .verification import Check, Progress, Report, verify
+from .verification.cap import MAX_MEMORY_MIB, TIMEOUT_S
 from .waiting import Deadline, head_of
 
 CallerRole = Literal["agent", "controller"]
@@ -312,11 +313,13 @@ class Ledger:
         quorum: int | None = None,
         checks: Sequence[Check] = (),
         progress: Progress | None = None,
+        timeout_s: float | None = TIMEOUT_S,
+        max_memory_mib: int | None = MAX_MEMORY_MIB,
     ) -> Report:
         """Replay the ledger from genesis. See `stateledger.engine.verify`."""
         return verify(
             self.path, trust=trust, since=since, rules=rules, witnesses=witnesses, quorum=quorum,
-            checks=checks, progress=progress,
+            checks=checks, progress=progress, timeout_s=timeout_s, max_memory_mib=max_memory_mib,
         )  # fmt: skip
 
     def export(self, path: StrPath, *, content: bool = False) -> int:

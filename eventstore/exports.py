@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from .content import SALT_BYTES, Reference, read_range
-from .errors import Invalid, Refused
 from .files import new_directory, private_opener, sync_directory, write_atomically
 from .keys import Signer
 from .log import Log
 from .notes import Checkpoint
-from .text import encoding_of, read_text
+from .text import encoding_of
 from .values import MAX_RECORD_BYTES
 from .witnessed import WITNESSED, copy_witnessed
 
@@ -35,11 +34,7 @@ class Export:
         return (self.path / CONTENT).is_dir()
 
     def checkpoint(self) -> Checkpoint:
-        try:
-            text = read_text(self.path / CHECKPOINT_FILE)
-        except Refused as error:
-            raise Invalid("bad_checkpoint", error.message) from None
-        return Checkpoint.parse(text, "the export's checkpoint")
+        return Checkpoint.load(self.path / CHECKPOINT_FILE, "the export's checkpoint")
 
     def records(self) -> Iterator[bytes]:
         """A record holds no raw line break, so a change of line ends or encoding is undone."""

@@ -10,6 +10,8 @@ def structure_fault(path: Path) -> str | None:
     """The first fault in the file, if it is at rest. A live writer makes the walk meaningless."""
     from lmdb.verify import verify
 
+    if not (path / DATA_FILE).is_file():
+        return f"{path / DATA_FILE} is not a regular file"
     before = _meta_pages(path)
     try:
         faults = verify(str(path))  # type: ignore[no-untyped-call]

@@ -2,9 +2,11 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
-from .errors import Invalid
+from .errors import Invalid, Refused
 from .keys import WITNESS_KEY, Signer, Verifier, from_base64, to_base64
+from .text import read_text
 from .values import show
 
 _DASH = "\u2014 "
@@ -79,6 +81,16 @@ class Checkpoint:
             problem = "does not begin with an origin, a size and a 32-byte root, one a line"
             raise Invalid("bad_checkpoint", f"{what} {problem}")
         return cls(origin, int(size), root_hash, note)
+
+    @classmethod
+    def load(cls, file: Path, what: str) -> "Checkpoint":
+        """From a stranger's directory, where it may be endless, or a pipe that nobody writes."""
+        if file.exists() and not file.is_file():
+            raise Invalid("bad_checkpoint", f"{what} is not a regular file")
+        try:
+            return cls.parse(read_text(file, most_mib=1), what)
+        except Refused as error:
+            raise Invalid("bad_checkpoint", error.message) from None
 
     def __str__(self) -> str:
         return str(self.note)

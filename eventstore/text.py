@@ -3,12 +3,13 @@
 import codecs
 import json
 import os
-from typing import Any
+from typing import IO, Any
 
 from .errors import Refused
 from .values import show
 
 StrPath = str | os.PathLike[str]
+_MOST_MIB = 64
 
 # UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
 _MARKS = (
@@ -40,13 +41,20 @@ def decode_text(raw: bytes, source: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_text(path: StrPath) -> str:
+def read_text(path: StrPath, most_mib: int = _MOST_MIB) -> str:
     source = os.fspath(path)
     try:
         with open(path, "rb") as file:
-            return decode_text(file.read(), source)
+            return read_stream(file, source, most_mib)
     except OSError as error:
         raise Refused("bad_file", f"{source}: {error.strerror}", file=source) from None
+
+
+def read_stream(stream: IO[bytes], source: str, most_mib: int = _MOST_MIB) -> str:
+    raw = stream.read((most_mib << 20) + 1)
+    if len(raw) > most_mib << 20:
+        raise Refused("bad_file", f"{source} is larger than {most_mib} MiB", file=source)
+    return decode_text(raw, source)
 
 
 def parse_json(text: str | bytes, source: str) -> Any:

@@ -4,11 +4,10 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
-from .errors import Invalid, Refused
+from .errors import Invalid
 from .files import cannot_write, sync_directory, write_atomically
 from .keys import Verifier
 from .notes import Checkpoint
-from .text import read_text
 from .values import printable
 
 WITNESSED = "witnessed"
@@ -49,7 +48,4 @@ def _named(file: Path) -> str:
 
 
 def _read(file: Path) -> Checkpoint:
-    try:
-        return Checkpoint.parse(read_text(file), _named(file))
-    except Refused as error:
-        raise Invalid("bad_checkpoint", error.message) from None
+    return Checkpoint.load(file, _named(file))

@@ -16,6 +16,7 @@ from stateledger.engine import (
     verify,
 )
 from stateledger.engine.verification import Progress
+from stateledger.engine.verification.cap import MAX_MEMORY_MIB, TIMEOUT_S
 from stateledger.eventstore.files import cannot_write
 from stateledger.eventstore.text import StrPath
 from stateledger.machines import shipped, shipped_names
@@ -40,6 +41,8 @@ def audit(
     views: Sequence[Projection] = (),
     checks: Sequence[Check] = (),
     progress: Progress | None = None,
+    timeout_s: float | None = TIMEOUT_S,
+    max_memory_mib: int | None = MAX_MEMORY_MIB,
 ) -> Report:
     """Like `verify`, and also checks the built-in views, `views`, shipped definitions and Git."""
     with views_check(Path(path), [*BUILT_IN, *views]) as stored_views:
@@ -53,6 +56,8 @@ def audit(
             quorum=quorum,
             checks=every,
             progress=progress,
+            timeout_s=timeout_s,
+            max_memory_mib=max_memory_mib,
         )
 
 

@@ -11,6 +11,7 @@ from stateledger.engine.acts import RESTORE, RESUME
 from stateledger.engine.port import Command
 from stateledger.engine.system import LEDGER, LEDGER_ID
 from stateledger.engine.verification import Progress
+from stateledger.engine.verification.cap import MAX_MEMORY_MIB, TIMEOUT_S
 from stateledger.engine.verification.subjects import is_export
 from stateledger.eventstore import files
 from stateledger.eventstore.exports import CONTENT_LEFT_OUT, Export
@@ -71,6 +72,8 @@ def restore(
     quorum: int | None = None,
     actor: str | None = None,
     progress: Progress | None = None,
+    timeout_s: float | None = TIMEOUT_S,
+    max_memory_mib: int | None = MAX_MEMORY_MIB,
 ) -> Restored:
     """Verify a backup or an export, then make a ledger of it in an empty directory.
 
@@ -82,8 +85,9 @@ def restore(
         raise Unavailable("no_ledger", f"there is no backup or export in {export.path}")
     signer = None if key_file is None else Signer.parse(read_text(key_file))
     report = verify(
-        source, trust=trust, since=since, witnesses=witnesses, quorum=quorum, progress=progress
-    )
+        source, trust=trust, since=since, witnesses=witnesses, quorum=quorum, progress=progress,
+        timeout_s=timeout_s, max_memory_mib=max_memory_mib,
+    )  # fmt: skip
     if not report.ok:
         problem = f"{export.path} does not verify, so nothing was restored: {report.error}"
         raise Refused(report.code or "", problem, **report.details | {"seq": report.seq})

@@ -17,6 +17,7 @@ from ..caches import SNAPSHOT_EVERY
 from ..instance import Instance
 from ..machine import Machine
 from ..system import CATALOG, DECLARATIONS
+from .cap import MAX_MEMORY_MIB, TIMEOUT_S, Cap
 from .policy import Policy
 from .quorum import Quorum
 from .replay import Replay
@@ -37,18 +38,25 @@ def verify(
     quorum: int | None = None,
     checks: Sequence[Check] = (),
     progress: Progress | None = None,
+    timeout_s: float | None = TIMEOUT_S,
+    max_memory_mib: int | None = MAX_MEMORY_MIB,
 ) -> Report:
     """Read one snapshot, write nothing, and report the first fault or that there is none.
 
     `trust` is the verifier key that the ledger must stand under. `since` is the text of an
     earlier checkpoint that it must extend. With `rules`, any other definition fails.
     Of the keys in `witnesses`, `quorum` must have cosigned its history; by default all.
+    At either cap it raises `Unavailable` with the code `unfinished`; None lifts a cap.
     """
     policy = Policy(trust, since, rules, Quorum(witnesses, quorum))
     report = Report()
+
+    def audit() -> None:
+        _Verification(open_subject(Path(path), stack), policy, checks, report).run(progress)
+
     try:
         with ExitStack() as stack:
-            _Verification(open_subject(Path(path), stack), policy, checks, report).run(progress)
+            Cap(timeout_s, max_memory_mib).run(audit)
     except Invalid as fault:
         _fail(report, fault)
     except Unavailable as error:

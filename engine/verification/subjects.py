@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from itertools import islice
 from pathlib import Path
 
-from stateledger.eventstore.content import ContentStore, Reference, matches
+from stateledger.eventstore.content import ContentStore, Reference, matches, read_range
 from stateledger.eventstore.environment import Environment
 from stateledger.eventstore.errors import Invalid, Unavailable
 from stateledger.eventstore.exports import CONTENT_LEFT_OUT, EVENTS_FILE, Export
@@ -73,7 +73,9 @@ class _LedgerSubject(Subject):
                 return "this user may not read it"
         # Anyone can write the marker, so it counts only in a copy that is as bare as an export.
         marker, private = self._environment.path / CONTENT_LEFT_OUT, self._store.path.parent
-        if marker.is_file() and marker.read_bytes() == log.note() and not any(private.glob("*")):
+        note = log.note() or b""
+        is_marked = b"".join(read_range(marker, 0, len(note) + 1)) == note
+        if is_marked and not any(private.glob("*")):
             return "this copy has none, and claims to come from an export that left it out"
         return None
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import click
 
+from stateledger.engine.verification.cap import MAX_MEMORY_MIB, TIMEOUT_S
 from stateledger.engine.verification.report import Witnessed
 from stateledger.eventstore.text import read_text
 from stateledger.eventstore.values import printable
@@ -33,7 +34,21 @@ def witness_options(function: Function) -> Function:
     return click.option("--witness", "witnesses", type=KEY, multiple=True, help=witness)(function)
 
 
+def _cap_options(function: Function) -> Function:
+    time = "Stop verifying after this long, unfinished; `inf` never does."
+    memory = "Stop verifying, unfinished, once it has taken this much memory."
+    function = click.option(
+        "--max-memory", "max_memory_mib", type=click.IntRange(1), default=MAX_MEMORY_MIB,
+        show_default=True, metavar="MIB", help=memory,
+    )(function)  # fmt: skip
+    return click.option(
+        "--timeout", "timeout_s", type=click.FloatRange(0, min_open=True), default=TIMEOUT_S,
+        show_default=True, metavar="SECONDS", help=time,
+    )(function)  # fmt: skip
+
+
 def policy_options(function: Function) -> Function:
+    function = _cap_options(function)
     since = "An earlier checkpoint that it must extend."
     trust = "The verifier key that the ledger must stand under, or a file with it."
     function = click.option("--since", metavar="FILE", help=since)(witness_options(function))

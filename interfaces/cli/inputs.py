@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import click
 
 from stateledger.engine import Refused
-from stateledger.eventstore.text import decode_text, parse_json, read_text
+from stateledger.eventstore.text import parse_json, read_stream, read_text
 
 Function = TypeVar("Function", bound=Callable[..., None])
 SEQ = click.IntRange(min=0)
@@ -38,7 +38,7 @@ def limit_option(function: Function) -> Function:
 def read_input(file: str) -> str:
     """The text of a file that the user named, or of standard input for `-`."""
     if file == "-":
-        return decode_text(sys.stdin.buffer.read(), "standard input")
+        return read_stream(sys.stdin.buffer, "standard input")
     return read_text(file)
 
 

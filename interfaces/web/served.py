@@ -15,6 +15,8 @@ from stateledger.engine.verification.subjects import is_export
 from stateledger.services.audit import audit
 from stateledger.services.backup import restore
 
+_CAPS = ("timeout_s", "max_memory_mib")
+
 
 @dataclass
 class Audit:
@@ -72,11 +74,16 @@ class Served:
         if self._unverified is None:
             copy = Path(self._stack.enter_context(TemporaryDirectory(prefix="stateledger-")))
             try:
-                restore(self.path, copy / "ledger", key_file=None, progress=progress)
+                caps = {k: v for k, v in self._policy.items() if k in _CAPS}
+                restore(self.path, copy / "ledger", key_file=None, progress=progress, **caps)
                 return copy / "ledger"
             except Refused:
                 problem = "this export does not verify, so only its verdict and records are shown"
                 self._unverified = Unavailable("unverified", problem)
+            except Unavailable as error:
+                if error.code != "unfinished":
+                    raise
+                self._unverified = error
         raise self._unverified.with_traceback(None)
 
     def _run_audit(self, run: Audit) -> None:

@@ -66,7 +66,13 @@ def fork(
         _require_end_of_commit(snapshot, seq)
         with staged(path, "forking") as stage:
             # The new key must not sign what the parent's never did.
-            report = verify(ledger.path, since=snapshot.checkpoint(), progress=progress)
+            report = verify(
+                ledger.path,
+                since=snapshot.checkpoint(),
+                progress=progress,
+                timeout_s=None,
+                max_memory_mib=None,
+            )
             if not report.ok:
                 problem = f"the ledger does not verify, so it was not forked: {report.error}"
                 raise Refused(report.code or "", problem, **report.details | {"seq": report.seq})
