@@ -1,6 +1,6 @@
 """The one pure function that decides a command. Writing and verifying both call it.
 
-It runs for every event of every audit, so the common path is kept flat and allocates little.
+A command that meets no obstacle takes its transition's shortcut, which is the same step, compiled.
 """
 
 from typing import Any, Protocol
@@ -27,6 +27,8 @@ from .port import Command
 from .program import Call, Move, Program
 from .refusals import follow_up_refused, no_transition, refusal, unknown_instance
 from .rules import MAX_WORK, Rule, Scope
+from .shortcuts import shortcut
+from .step import Step as Step
 from .timing import check_due, check_timers
 
 MAX_STEPS = 256
@@ -51,21 +53,19 @@ class Trace(Protocol):
         """The follow-up's `when` did not hold."""
 
 
-class Step(msgspec.Struct, gc=False):
-    event: Event
-    """Its `prev` and `more` are left for the commit to fill in."""
-    before: Instance | None
-    after: Instance
-    program: Program
-    move: Move
-    work_left: int
-
-
 def decide(
     world: World, command: Command, seq: int, at: str, trace: Trace | None = None
 ) -> list[Step]:
     """The command's step and those of its follow-ups, in order. `world` is left as it was."""
-    step = _step(world, command, seq, at, MAX_WORK, None, None, trace)
+    step = None
+    before = world.instance(command.machine, command.id)
+    if before is not None and command.op == "fire" and trace is None:
+        expected = command.expected_revision
+        if expected is None or expected == before.revision:
+            program = world.program(command.machine, before.version)
+            step = shortcut(program, before.state, command.trigger)(world, command, before, seq, at)
+    if step is None:
+        step = _step(world, command, seq, at, MAX_WORK, None, None, trace)
     if not step.move.calls:
         return [step]
     cascade = _Cascade(world, step.work_left, trace)

@@ -1,5 +1,6 @@
 """A definition, checked and compiled once, ready for the decision step."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from msgspec import UNSET
@@ -14,6 +15,8 @@ from .rules import Names, Rule
 from .soundness import check_soundness, place_of
 
 Assignments = list[tuple[str, Rule]]
+Shortcut = Callable[..., Any]
+"""From a world, a command, its instance, a `seq` and a time, gives a `Step` or None."""
 
 
 class Call(NamedTuple):
@@ -32,6 +35,7 @@ class Move:
 
     def __init__(self, declared: Transition, ctx: dict[str, Type], readable: Names, place: str):
         self.declared = declared
+        self.shortcut: Shortcut | None = None
         self.dest = None if declared.dest == STAY else declared.dest
         self.rank = RANKS[declared.by]
         self.only_from = frozenset(declared.only_from)

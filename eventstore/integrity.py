@@ -1,20 +1,33 @@
 """Check an LMDB file's structure without mapping it: a corrupt map can crash its reader."""
 
+import operator
+import struct
+import sys
 from pathlib import Path
+from typing import Any
 
 DATA_FILE = "data.mdb"
 _META_BYTES = 2 * 65536
+# The releases whose walker the tests have compared with `_quick_walk`; others walk unaided.
+_COMPARED = ("3.0.0",)
+_PAGE_HEADER_BYTES = 16
+_BOUNDS = struct.Struct("<12xHH")
+# A row's size, its flags, its key's size, and the key if that is a `seq`.
+_NODE = struct.Struct("<IHH8s")
 
 
 def structure_fault(path: Path) -> str | None:
     """The first fault in the file, if it is at rest. A live writer makes the walk meaningless."""
+    import lmdb
     from lmdb.verify import verify
 
     if not (path / DATA_FILE).is_file():
         return f"{path / DATA_FILE} is not a regular file"
+    is_compared = lmdb.__version__ in _COMPARED and sys.byteorder == "little"
+    walk: Any = _quick_walk if is_compared else verify
     before = _meta_pages(path)
     try:
-        faults = verify(str(path))  # type: ignore[no-untyped-call]
+        faults = walk(str(path))
     except OSError:
         raise
     except Exception as error:  # The walker's input is hostile, so any failure is a finding.
@@ -27,3 +40,44 @@ def structure_fault(path: Path) -> str | None:
 def _meta_pages(path: Path) -> bytes:
     with open(path / DATA_FILE, "rb") as file:
         return file.read(_META_BYTES)
+
+
+def _quick_walk(path: str) -> Any:
+    """`lmdb.verify`, except that a sound page of records is checked whole, not row by row."""
+    from lmdb import verify
+
+    class Walker(verify._Verifier):
+        def _walk_leaf(self, ctx: dict[str, Any], pgno: int, buf: bytes) -> None:
+            is_plain = ctx["key_cmp"] is verify._cmp_lexical and not ctx["is_free"]
+            keys = is_plain and self.hdrsz == _PAGE_HEADER_BYTES and _sound_keys(buf)
+            if keys and (ctx["last_key"] is None or ctx["last_key"] < keys[0]):
+                ctx["last_key"] = keys[-1]
+                ctx["entries"] += len(keys)
+            else:
+                super()._walk_leaf(ctx, pgno, buf)  # type: ignore[no-untyped-call]
+
+    file = Path(path, DATA_FILE)
+    with open(file, "rb", buffering=1 << 15) as data:
+        return Walker(data, file.stat().st_size).verify()  # type: ignore[no-untyped-call]
+
+
+def _sound_keys(page: bytes) -> tuple[bytes, ...]:
+    """The keys of a leaf whose rows are inline, in bounds, and in order of 8-byte keys."""
+    lower, upper = _BOUNDS.unpack_from(page)
+    if lower % 2 or not _PAGE_HEADER_BYTES < lower <= upper <= len(page):
+        return ()
+    offsets = memoryview(page)[_PAGE_HEADER_BYTES:lower].cast("H").tolist()
+    try:
+        sizes, flags, key_sizes, keys = zip(
+            *[_NODE.unpack_from(page, at) for at in offsets], strict=True
+        )
+    except struct.error:
+        return ()
+    is_sound = (
+        min(offsets) >= upper
+        and not any(flags)
+        and key_sizes.count(8) == len(keys)
+        and max(map(operator.add, offsets, sizes)) <= len(page) - _NODE.size
+        and all(map(operator.lt, keys, keys[1:]))
+    )
+    return keys if is_sound else ()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from .errors import Invalid, Unavailable, damaged
+from .hashing import BLOCK
 from .merkle import Frontier, leaf_hash, perfect_root
 from .notes import Checkpoint
 from .records import NO_PREVIOUS, Event, decode_event, key_seq, parse_time, seq_key
@@ -17,8 +18,7 @@ HEAD = "head"
 TREE = "tree"
 CHECKPOINT_KEY = b"checkpoint"
 # Lower nodes are recomputed from at most 16 records, so most commits leave the tree alone.
-LOWEST_STORED_LEVEL = 4
-BLOCK = 1 << LOWEST_STORED_LEVEL
+LOWEST_STORED_LEVEL = BLOCK.bit_length() - 1
 
 
 class Head(NamedTuple):

@@ -1,6 +1,6 @@
 """The rule language: a small, total subset of Python expressions. See specs/rules.md."""
 
-from .compiler import Names, Rule
+from .compiler import Names, Rule, define
 from .explanation import explain
 from .runtime import LANGUAGE_VERSION, MAX_WORK, RuleError, Scope, charge, describe_failure
 
@@ -12,6 +12,7 @@ __all__ = [
     "RuleError",
     "Scope",
     "charge",
+    "define",
     "describe_failure",
     "explain",
 ]

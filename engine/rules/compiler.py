@@ -36,7 +36,7 @@ class Names(NamedTuple):
 
 
 class Rule:
-    __slots__ = ("data_field", "evaluate", "names", "text", "tree")
+    __slots__ = ("data_field", "evaluate", "names", "source", "text", "tree")
 
     def __init__(self, text: str, names: Names, place: str, *, may_hand_on: bool = False) -> None:
         self.text = text
@@ -46,17 +46,29 @@ class Rule:
             field = _field_access(self.tree)
             # Where the whole rule is `data.x`, the field is copied, or left out if it is absent.
             self.data_field = field[1] if field and _is_name(field[0], "data") else None
-            self.evaluate = self.compile(self.tree, may_hand_on and self.data_field is not None)
+            hands_on = may_hand_on and self.data_field is not None
+            self.source = _Translator(names, len(text), hands_on).visit(self.tree)
+            self.evaluate = _function_of_scope(self.source)
         except BadRule as error:
             raise bad_declaration(place, f"{error}, in {show(text, 120)}") from None
 
-    def compile(self, tree: ast.expr, hands_on: bool = False) -> Callable[[Scope], Any]:
-        source = _Translator(self.names, len(self.text), hands_on).visit(tree)
-        with warnings.catch_warnings():
-            # Python warns of such things as `1['a']`; here they are errors when they run.
-            warnings.simplefilter("ignore", SyntaxWarning)
-            function: Callable[[Scope], Any] = eval(f"lambda s: {source}", NAMESPACE)
-        return function
+    def compile(self, part: ast.expr) -> Callable[[Scope], Any]:
+        return _function_of_scope(_Translator(self.names, len(self.text), False).visit(part))
+
+
+def define(name: str, source: str, names: Mapping[str, Any]) -> Callable[..., Any]:
+    """The function that `source` defines. It sees `names` beside what a rule sees."""
+    namespace = NAMESPACE | dict(names) if names else NAMESPACE
+    defined: dict[str, Callable[..., Any]] = {}
+    with warnings.catch_warnings():
+        # Python warns of such things as `1['a']`; here they are errors when they run.
+        warnings.simplefilter("ignore", SyntaxWarning)
+        exec(source, namespace, defined)
+    return defined[name]
+
+
+def _function_of_scope(source: str) -> Callable[[Scope], Any]:
+    return define("rule", f"def rule(s): return {source}", {})
 
 
 def _is_name(node: ast.expr, name: str) -> bool:

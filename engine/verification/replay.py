@@ -1,7 +1,6 @@
 """Replay records: the chain, each step against the recorded rules, and the signed head."""
 
-from collections.abc import Callable, Iterable, Iterator
-from hashlib import sha256
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
@@ -9,8 +8,7 @@ import msgspec
 
 from stateledger.eventstore.errors import Invalid, Refused, Unavailable
 from stateledger.eventstore.keys import Verifier
-from stateledger.eventstore.log import BLOCK, LOWEST_STORED_LEVEL
-from stateledger.eventstore.merkle import Frontier, leaf_hash, perfect_root
+from stateledger.eventstore.merkle import Frontier, leaf_hash
 from stateledger.eventstore.notes import Checkpoint
 from stateledger.eventstore.records import (
     NO_PREVIOUS,
@@ -30,14 +28,40 @@ from ..definition import CREATE, MIGRATE, RANKS
 from ..directory import check_format
 from ..instance import Instance
 from ..port import Command
-from ..program import Program
+from ..program import Program, Shortcut
 from ..refusals import name_of
+from ..shortcuts import no_shortcut, shortcut
 from ..system import CATALOG, DECLARATIONS, LEDGER, LEDGER_ID
+from .tree import GrowingTree, OnNodes
 
-OnNodes = Callable[[int, list[bytes]], None]
-"""Is given a size, and the stored nodes that the tree completed on reaching it."""
-
+LONG_LOG = 10_000
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_UNUSUAL = (*_UNREADABLE, KeyError, Invalid, Refused)
+
+
+class _Claim(msgspec.Struct, gc=False):
+    """The part of a record that its caller chose. All the rest follows from the rules."""
+
+    at: str
+    machine: str
+    id: str
+    trigger: str
+    actor: str
+    role: str
+    data: dict[str, Any]
+    idempotency_key: str | None = None
+    more: bool = False
+
+
+class _Tip(msgspec.Struct, gc=False):
+    """Of the last record."""
+
+    hash: str
+    at: str
+    is_in_commit: bool
+
+
+_decode_claim = msgspec.json.Decoder(_Claim).decode
 
 
 class MemoryWorld:
@@ -69,69 +93,102 @@ class MemoryWorld:
 class Replay:
     """Raises `Invalid` at the first bad record."""
 
-    def __init__(self, checkpoint: Checkpoint, on_nodes: OnNodes | None = None) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, on_nodes: OnNodes | None = None, *, may_spawn: bool = False
+    ) -> None:
+        """With `may_spawn`, a second process hashes a long log."""
         self.checkpoint = checkpoint
         self.world = MemoryWorld()
-        self._on_nodes = on_nodes
-        self._blocks = Frontier()
-        self._leaves: list[bytes] = []
+        self._tree = GrowingTree(on_nodes, may_spawn and checkpoint.size >= LONG_LOG)
+        self._size = 0
         self._is_in_commit = False
 
-    def frontier(self, less: int = 0) -> Frontier:
-        """The tree over the records so far, or over all but the last if `less` is 1."""
-        frontier = self._blocks.copy()
-        for leaf in self._leaves[: len(self._leaves) - less]:
-            frontier.push(leaf)
-        return frontier
+    def frontier(self) -> Frontier:
+        """The tree over the records so far."""
+        return self._tree.frontier(self._size)
 
     def run(self, records: Iterable[bytes]) -> Iterator[Step]:
         """Yields each legal step. This loop is an audit's whole cost, so it is kept flat."""
-        world, leaves, records = self.world, self._leaves, self._of_known_format(iter(records))
-        instances = world.instances
+        world, instances = self.world, self.world.instances
+        shortcuts: dict[tuple[str, int, str, str], Shortcut] = {}
         due: list[Step] = []  # The follow-ups still to come, last first.
-        at, actor, last_hash, more = "", None, NO_PREVIOUS, False
-        for seq, record in enumerate(records):
-            try:
-                if len(record) > MAX_RECORD_BYTES:
-                    raise msgspec.DecodeError("it is over 1 MiB (limit: record size)")
-                event = decode_event(record)
-            except _UNREADABLE as error:
-                raise _unreadable(seq, error) from None
-            if event.prev != last_hash or event.seq != seq:
-                raise self._out_of_place(event, seq, record, records)
-            if event.at != at:
-                _check_time(event, at)
-                at = event.at
-            if due:
-                step = due.pop()
-            else:
-                if event.actor != actor or event.role not in RANKS:
-                    _check_caller(event)
-                    actor = event.actor
-                due = self._decide(event)
-                step = due.pop()
-            expected = step.event
-            expected.prev = last_hash
-            expected.more = event.more
-            # Equal bytes settle it; bytes that another encoder wrote get a closer look.
-            if encode(expected) != record:
-                _compare(expected, event, record)
-            if due and not event.more:
-                raise _missing_follow_up(due[-1].event)
-            if event.machine in DECLARATIONS:
-                self._check_own_act(step, more)
-            more = event.more
-            instances[event.machine, event.id] = step.after
-            if len(leaves) == BLOCK:
-                self._close_block()
-            leaves.append(leaf := sha256(b"\x00" + record).digest())
-            last_hash = leaf.hex()
-            yield step
+        at, actor, role, last_hash, more = "", None, None, NO_PREVIOUS, False
+        with self._tree.growing(self._of_known_format(iter(records))) as hashed:
+            for seq, (record, own_hash) in enumerate(hashed):
+                # Most records are a command of one step, and the very bytes that its shortcut
+                # gives. Nothing else about such a record can be wrong; any other is examined.
+                step = None
+                if not due and len(record) <= MAX_RECORD_BYTES:
+                    try:
+                        claim = _decode_claim(record)
+                        name = claim.machine, claim.id
+                        before = instances[name]
+                        if claim.at != at:
+                            _check_time(claim.at, at, seq)
+                        if claim.actor != actor or claim.role != role:
+                            _check_caller(claim.actor, claim.role, seq)
+                            actor, role = claim.actor, claim.role
+                        if claim.idempotency_key is not None:
+                            check_id(claim.idempotency_key)
+                    except _UNUSUAL:
+                        pass
+                    else:
+                        place = claim.machine, before.version, before.state, claim.trigger
+                        if (take := shortcuts.get(place)) is None:
+                            take = shortcuts[place] = self._shortcut(*place)
+                        if (step := take(world, claim, before, seq, claim.at)) is not None:
+                            event = step.event
+                            event.prev, event.more = last_hash, claim.more
+                            if encode(event) != record:
+                                step = None
+                if step is None:
+                    step = self._examine(record, due, _Tip(last_hash, at, more), hashed)
+                    event = step.event
+                    name = event.machine, event.id
+                instances[name] = step.after
+                at, last_hash, more = event.at, own_hash, event.more
+                self._size = seq + 1
+                yield step
         self._is_in_commit = more
-        if len(leaves) == BLOCK:
-            self._close_block()
-        if due and self.frontier().size >= self.checkpoint.size:
+        if due and self._size >= self.checkpoint.size:
             raise _missing_follow_up(due[-1].event)
+
+    def _examine(
+        self, record: bytes, due: list[Step], tip: _Tip, rest: Iterator[tuple[bytes, str]]
+    ) -> Step:
+        """The next record's step, or what is wrong with it. Keeps `due` up to date."""
+        seq = self._size
+        try:
+            if len(record) > MAX_RECORD_BYTES:
+                raise msgspec.DecodeError("it is over 1 MiB (limit: record size)")
+            event = decode_event(record)
+        except _UNREADABLE as error:
+            raise _unreadable(seq, error) from None
+        if event.prev != tip.hash or event.seq != seq:
+            raise self._out_of_place(event, seq, record, rest)
+        if event.at != tip.at:
+            _check_time(event.at, tip.at, seq)
+        if not due:
+            _check_caller(event.actor, event.role, seq)
+            due += self._decide(event)
+        step = due.pop()
+        expected = step.event
+        expected.prev, expected.more = tip.hash, event.more
+        # Equal bytes settle it; bytes that another encoder wrote get a closer look.
+        if encode(expected) != record:
+            _compare(expected, event, record)
+        if due and not event.more:
+            raise _missing_follow_up(due[-1].event)
+        if event.machine in DECLARATIONS:
+            self._check_own_act(step, tip.is_in_commit)
+        return step
+
+    def _shortcut(self, machine: str, version: int, state: str, trigger: str) -> Shortcut:
+        program = self.world.program(machine, version)
+        moves = program.moves[state].get(trigger)
+        if moves is None or moves[0].calls or machine in DECLARATIONS:
+            return no_shortcut
+        return shortcut(program, state, trigger)
 
     def _of_known_format(self, records: Iterator[bytes]) -> Iterator[bytes]:
         """A newer format is believed only of a genesis that the next record or the root names."""
@@ -146,12 +203,6 @@ class Replay:
             problem = f"it was changed, unless {newer.message}"
             raise Invalid("broken_chain", problem, 0) from None
         return chain(first, records)
-
-    def _close_block(self) -> None:
-        nodes = self._blocks.push(perfect_root(self._leaves), LOWEST_STORED_LEVEL)
-        self._leaves.clear()
-        if self._on_nodes is not None:
-            self._on_nodes(self._blocks.size, nodes)
 
     def check_head(self) -> None:
         """The checkpoint must sign exactly these records, with the key that is current."""
@@ -203,20 +254,19 @@ class Replay:
             self.world.note_declaration(step.event)
 
     def _out_of_place(
-        self, event: Event, seq: int, record: bytes, rest: Iterator[bytes]
+        self, event: Event, seq: int, record: bytes, rest: Iterator[tuple[bytes, str]]
     ) -> Invalid:
         """One broken link blames the record before it; two blame the record between them."""
         if event.seq != seq:
             problem = f"the record in its place says that it is {event.seq}"
             return Invalid("bad_sequence", f"it is missing or out of order: {problem}", seq)
-        leaf = leaf_hash(record)
+        leaf, frontier = leaf_hash(record), self._tree.frontier(max(seq - 1, 0))
         try:
             following = next(rest, None)
             if following is not None:
-                is_intact = decode_event(following).prev == leaf.hex()
+                is_intact = decode_event(following[0]).prev == leaf.hex()
             else:
                 # The last record's link onward is the signed root, with the leaf that it claims.
-                frontier = self.frontier(less=1)
                 frontier.push(bytes.fromhex(event.prev))
                 frontier.push(leaf)
                 is_intact = frontier.root() == self.checkpoint.root
@@ -245,20 +295,20 @@ def _unreadable(seq: int, error: Exception) -> Invalid:
     return Invalid("bad_record", f"it is not a valid record: {printable(str(error))}", seq)
 
 
-def _check_time(event: Event, last_at: str) -> None:
-    if not is_time(event.at):
-        raise Invalid("bad_record", f"{show(event.at)} is not a time in the format", event.seq)
-    if event.at < last_at:
-        raise Invalid("bad_time", f"its time is before the last record's, {last_at}", event.seq)
+def _check_time(at: str, last_at: str, seq: int) -> None:
+    if not is_time(at):
+        raise Invalid("bad_record", f"{show(at)} is not a time in the format", seq)
+    if at < last_at:
+        raise Invalid("bad_time", f"its time is before the last record's, {last_at}", seq)
 
 
-def _check_caller(event: Event) -> None:
-    if event.role not in RANKS:
-        raise Invalid("bad_record", f"{show(event.role)} is not a role", event.seq)
+def _check_caller(actor: str, role: str, seq: int) -> None:
+    if role not in RANKS:
+        raise Invalid("bad_record", f"{show(role)} is not a role", seq)
     try:
-        check_id(event.actor, "actor")
+        check_id(actor, "actor")
     except Refused as refused:
-        raise Invalid("bad_record", refused.message, event.seq) from None
+        raise Invalid("bad_record", refused.message, seq) from None
 
 
 def _illegal(refused: Refused, event: Event) -> Invalid:

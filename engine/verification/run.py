@@ -87,7 +87,8 @@ class _Verification:
         self.policy = policy
         self.checks = checks
         self.report = report
-        self.replay = Replay(subject.checkpoint, subject.caches.nodes if subject.caches else None)
+        on_nodes = subject.caches.nodes if subject.caches else None
+        self.replay = Replay(subject.checkpoint, on_nodes, may_spawn=True)
 
     def run(self, progress: Progress | None) -> None:
         subject, policy, report, replay = self.subject, self.policy, self.report, self.replay

@@ -188,7 +188,9 @@ def test_verification_writes_nothing_and_says_what_it_left_out(busy, tmp_path):
 
 
 @pytest.mark.parametrize("exported", [False, True])
-def test_memory_follows_instances_not_events(empty, tmp_path, exported):
+def test_memory_follows_instances_not_events(empty, tmp_path, exported, monkeypatch):
+    # Records are read a fixed stretch ahead, which must be shorter than the shorter log.
+    monkeypatch.setattr("stateledger.eventstore.hashing._STRETCH_BYTES", 16_000)
     empty.declare(COUNTER)
     empty.start("counter", "c")
     peaks = []

@@ -1,0 +1,52 @@
+"""The Merkle tree of a log that is being replayed, grown from hashes that are made ahead."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from itertools import chain
+
+from stateledger.eventstore.hashing import BLOCK, Hashes, hashed
+from stateledger.eventstore.log import LOWEST_STORED_LEVEL
+from stateledger.eventstore.merkle import Frontier
+
+OnNodes = Callable[[int, list[bytes]], None]
+"""Is given a size, and the stored nodes that the tree completed on reaching it."""
+
+
+class GrowingTree:
+    def __init__(self, on_nodes: OnNodes | None, may_spawn: bool) -> None:
+        self._on_nodes = on_nodes
+        self._may_spawn = may_spawn
+        self._settled = Frontier()
+        self._leaves: list[str] = []
+        self._roots: list[bytes] = []
+
+    @contextmanager
+    def growing(self, records: Iterable[bytes]) -> Iterator[Iterator[tuple[bytes, str]]]:
+        """Each record with its hash in hex."""
+        with closing(hashed(records, may_spawn=self._may_spawn)) as stretches:
+            yield chain.from_iterable(map(self._take, stretches))
+        self._settle(len(self._roots))
+
+    def frontier(self, size: int) -> Frontier:
+        """`size` may lie a block before the stretch that is being read, and no further back."""
+        frontier = self._settled.copy()
+        whole, rest = divmod(size - frontier.size, BLOCK)
+        for root in self._roots[:whole]:
+            frontier.push(root, LOWEST_STORED_LEVEL)
+        for leaf in self._leaves[whole * BLOCK : whole * BLOCK + rest]:
+            frontier.push(bytes.fromhex(leaf))
+        return frontier
+
+    def _take(self, stretch: tuple[list[bytes], Hashes]) -> Iterator[tuple[bytes, str]]:
+        records, (leaves, roots) = stretch
+        self._settle(max(len(self._roots) - 1, 0))
+        self._leaves += leaves
+        self._roots += roots
+        return zip(records, leaves, strict=True)
+
+    def _settle(self, blocks: int) -> None:
+        for root in self._roots[:blocks]:
+            nodes = self._settled.push(root, LOWEST_STORED_LEVEL)
+            if self._on_nodes is not None:
+                self._on_nodes(self._settled.size, nodes)
+        del self._roots[:blocks], self._leaves[: blocks * BLOCK]
