@@ -8,7 +8,7 @@ LINKED := build/linked-$(FILES)
 # As pip does for a real install; under PYTHONDONTWRITEBYTECODE nothing else would.
 COMPILE := $(BIN)/python -m compileall -q build/__editable__*
 
-.PHONY: demo test lint format specs bench install clean
+.PHONY: demo test lint format specs bench fuzz install clean
 
 demo: $(LINKED)
 	@$(BIN)/python examples/demo.py demo-ledger
@@ -33,6 +33,9 @@ specs: $(LINKED)
 bench: .venv/extra-bench $(LINKED)
 	@$(COMPILE)
 	$(BIN)/python benchmarks/run.py $(ONLY)
+
+fuzz: .venv/extra-fuzz $(LINKED)
+	$(BIN)/python fuzz/run.py $(ONLY)
 
 install: .venv/extra-dev $(LINKED)
 
