@@ -10,10 +10,12 @@ from stateledger.eventstore import content, log
 from stateledger.eventstore.content import Reference
 from stateledger.eventstore.records import Event, encode, seq_key
 from stateledger.eventstore.tables import WritableTables
+from stateledger.eventstore.transaction import Transaction
 
 from .acts import erased_by
 from .decision import Step, World
 from .instance import Instance
+from .system import LEDGER
 from .timing import timers_of
 
 INSTANCES = "instances"
@@ -29,7 +31,8 @@ SNAPSHOT_EVERY = 64
 
 # Only an id may hold a NUL, and it comes last or after its length, so no two keys collide.
 def instance_key(machine: str, id: str) -> bytes:
-    return "\0".join((machine, id)).encode("utf-8", "surrogatepass")
+    key = "\0".join((machine, id))
+    return key.encode() if key.isascii() else key.encode("utf-8", "surrogatepass")
 
 
 def state_key(machine: str, state: str, id: str) -> bytes:
@@ -73,17 +76,44 @@ def references(step: Step, command_seq: int) -> list[Reference]:
     )
 
 
-def store_instance(
+def store_steps(tables: Transaction, world: World, steps: list[Step]) -> None:
+    """Bring the caches up to date with the steps of a commit."""
+    befores: dict[tuple[str, str], Instance | None] = {}
+    lasts: dict[tuple[str, str], Step] = {}
+    for step in steps:
+        event = step.event
+        name = event.machine, event.id
+        befores.setdefault(name, step.before)
+        lasts[name] = step
+        if event.idempotency_key is not None or not event.revision % SNAPSHOT_EVERY:
+            for row in history_rows(step):
+                tables.put(*row)
+        if event.machine == LEDGER:
+            mark_erased(tables, event)
+    instances, left, entered = [], [], []
+    for ((machine, id), step), before in zip(lasts.items(), befores.values(), strict=True):
+        after = step.after
+        instances.append((instance_key(machine, id), encode(after)))
+        if before is None or step.program.timers or before.version != after.version:
+            _move_lookup_rows(tables, world, before, after)
+        elif before.state != after.state:
+            left.append(state_key(machine, before.state, id))
+            entered.append((state_key(machine, after.state, id), b""))
+    tables.put_all(INSTANCES, instances)
+    if left:
+        tables.delete_all(STATES, left)
+        tables.put_all(STATES, entered)
+
+
+def store_instance(tables: WritableTables, world: World, instance: Instance) -> None:
+    """Into caches that do not have it yet."""
+    tables.put(INSTANCES, instance_key(instance.machine, instance.id), encode(instance))
+    _move_lookup_rows(tables, world, None, instance)
+
+
+def _move_lookup_rows(
     tables: WritableTables, world: World, before: Instance | None, after: Instance
 ) -> None:
-    tables.put(INSTANCES, instance_key(after.machine, after.id), encode(after))
-    if before and before.version == after.version:
-        program = world.program(after.machine, after.version)
-        if not program.timers:
-            if before.state != after.state:
-                tables.delete(STATES, state_key(after.machine, before.state, after.id))
-                tables.put(STATES, state_key(after.machine, after.state, after.id), b"")
-            return
     old = set(lookup_rows(world, before)) if before else set()
     new = set(lookup_rows(world, after))
     for table, key in old - new:

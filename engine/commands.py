@@ -10,6 +10,7 @@ import msgspec
 from stateledger.eventstore.content import Content
 from stateledger.eventstore.errors import Refused
 from stateledger.eventstore.values import (
+    MAX_ID_BYTES,
     MAX_INT,
     MIN_INT,
     bad_value,
@@ -49,9 +50,12 @@ def check_role(role: str, held: str) -> None:
 
 
 def check_target(machine: str, id: str, trigger: str) -> None:
-    check_id(id)
-    check_id(machine, "machine")
-    check_id(trigger, "trigger")
+    # One look settles the usual case of three short ASCII names.
+    is_text = type(machine) is type(id) is type(trigger) is str and machine and id and trigger
+    if not (is_text and len(names := machine + id + trigger) <= MAX_ID_BYTES and names.isascii()):
+        check_id(id)
+        check_id(machine, "machine")
+        check_id(trigger, "trigger")
     if machine[0] == "_":
         message = f"{show(machine)} is the ledger's own machine, moved only by its own commands"
         raise Refused("forbidden", message)
@@ -102,7 +106,8 @@ def _is_plain(data: dict[Any, Any]) -> bool:
 
 def discard_staged(commands: Iterable[Command]) -> None:
     for command in commands:
-        _discard(command.data)
+        if command.data:
+            _discard(command.data)
 
 
 def _discard(data: dict[str, Any]) -> None:

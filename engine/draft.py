@@ -1,5 +1,6 @@
 """A commit in the making: commands decided in order, over a ledger that is not yet changed."""
 
+from hashlib import sha256
 from typing import Any, Protocol
 
 from msgspec.structs import replace
@@ -55,9 +56,10 @@ class Draft:
 
     def instance(self, machine: str, id: str) -> Instance | None:
         key = machine, id
-        if key not in self.instances:
-            self.instances[key] = self._source.find(machine, id)
-        return self.instances[key]
+        if key in self.instances:
+            return self.instances[key]
+        found = self.instances[key] = self._source.find(machine, id)
+        return found
 
     def program(self, machine: str, version: int | None) -> Program:
         program = self._committed.get((machine, version))
@@ -86,9 +88,9 @@ class Draft:
         key = command.idempotency_key
         if key is not None and (first := self._answers.get(key) or self._source._first_answer(key)):
             return answer_again(first, command)
-        sealed, contents = self._seal(command) if command.data else (command, None)
         step_count = len(self.steps)
         seq = self._first_seq + step_count
+        sealed, contents = self._seal(command) if command.data else (command, None)
         steps = decide(self, sealed, seq, self._at)
         try:
             for step in steps:
@@ -133,7 +135,7 @@ class Draft:
             check_act(step)
         self.steps.append(step)
         self.records.append(record)
-        leaves.append(leaf_hash(record))
+        leaves.append(sha256(b"\x00" + record).digest())
         self.instances[event.machine, event.id] = step.after
 
     def _recorded_definition(self, declared: Declared) -> Any:

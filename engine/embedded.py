@@ -188,25 +188,10 @@ def append(log: Log, head: Head, draft: Draft, signer: Signer) -> Head:
     draft.close()
     frontier = head.frontier.copy()
     log.append(frontier, draft.records, draft.leaves)
-    _update_caches(log.tables, draft)
+    caches.store_steps(log.tables, draft, draft.steps)
     note = sign_checkpoint(signer, frontier.size, frontier.root()).encode()
     log.set_note(note)
     return Head(frontier, draft.leaves[-1].hex(), draft.at_us, note)
-
-
-def _update_caches(tables: Transaction, draft: Draft) -> None:
-    stored: dict[tuple[str, str], Instance | None] = {}
-    for step in draft.steps:
-        event = step.event
-        stored.setdefault((event.machine, event.id), step.before)
-        if event.idempotency_key is not None or not event.revision % caches.SNAPSHOT_EVERY:
-            for row in caches.history_rows(step):
-                tables.put(*row)
-        if event.machine == LEDGER:
-            caches.mark_erased(tables, event)
-    for key, before in stored.items():
-        if after := draft.instances[key]:
-            caches.store_instance(tables, draft, before, after)
 
 
 def _is_still_true(draft: Draft, head: Head, now_us: int) -> bool:

@@ -23,10 +23,11 @@ class SessionFiles:
         self.socket = self.directory / "socket"
         self.log = self.directory / "service.log"
         self.seal = ledger_path / "private" / "recovery.seal"
+        self._signs = os.fsencode(self.session), os.fsencode(self.seal)
 
     def exist(self) -> bool:
         # Asked before every commit, so not through `stat`, which raises for an absent file.
-        return os.access(self.session, os.F_OK) or os.access(self.seal, os.F_OK)
+        return os.access(self._signs[0], os.F_OK) or os.access(self._signs[1], os.F_OK)
 
     def ledger_identity(self) -> str:
         """Tells this directory from any copy of it."""

@@ -138,6 +138,6 @@ def _refill(tables: Transaction, contents: ContentStore, progress: Progress | No
             erased += erased_by(event)
     replay.check_head()
     for instance in replay.world.instances.values():
-        caches.store_instance(tables, replay.world, None, instance)
+        caches.store_instance(tables, replay.world, instance)
     contents.wipe(tables, erased)
     return log.size

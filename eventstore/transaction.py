@@ -66,6 +66,9 @@ class Transaction:
     def put(self, table: str, key: bytes, value: bytes) -> None:
         self.raw.put(key, value, db=self.handles[table])
 
+    def put_all(self, table: str, rows: Iterable[tuple[bytes, bytes]]) -> None:
+        self.raw.cursor(self.handles[table]).putmulti(rows)
+
     def append(self, table: str, rows: Iterable[tuple[bytes, bytes]]) -> None:
         """Add rows after the last one, which fills pages whole."""
         offered, added = self.raw.cursor(self.handles[table]).putmulti(rows, append=True)
@@ -74,6 +77,11 @@ class Transaction:
 
     def delete(self, table: str, key: bytes) -> None:
         self.raw.delete(key, db=self.handles[table])
+
+    def delete_all(self, table: str, keys: Iterable[bytes]) -> None:
+        delete, handle = self.raw.delete, self.handles[table]
+        for key in keys:
+            delete(key, b"", handle)
 
     def clear(self, table: str) -> None:
         self.raw.drop(self.handles[table], delete=False)
