@@ -168,6 +168,10 @@ class Environment:
                 self._end(None, thread)
                 if isinstance(error, lmdb.MapResizedError):
                     self._resize(2 * (self.path / DATA_FILE).stat().st_size)
+                elif isinstance(error, lmdb.PanicError):
+                    # A commit's last write failed. The file is whole, but LMDB gives up this open.
+                    with self._quiet():
+                        self._close()
                 elif isinstance(error, lmdb.Error):
                     raise _unavailable(self.path, error) from None
                 else:
