@@ -20,7 +20,10 @@ Operation = Callable[[Ledger, dict[str, Any]], Any]
 """Is given a handle with the caller's role and actor. It trusts no argument, and returns JSON."""
 
 # A closed list: a caller can't make the key holder import or run anything else.
-MODULES = {"git": "stateledger.services.repository.operations"}
+MODULES = {
+    "ask": "stateledger.services.ask.operations",
+    "git": "stateledger.services.repository.operations",
+}
 
 
 def perform(ledger: Ledger, operation: str, arguments: dict[str, Any]) -> Any:

@@ -1,0 +1,98 @@
+"""The order of steps that keeps a result token safe, wherever its questionnaire is."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import msgspec
+
+from stateledger.engine import Refused
+from stateledger.eventstore.values import check_id
+
+from . import tokens
+from .faults import Json
+from .records import Asked, Result, Status
+from .templates import validate_template
+from .vault import Vault, open_vault
+
+
+class Kept(msgspec.Struct, frozen=True):
+    """A record in the vault. The token is shown to its home, and nowhere else."""
+
+    token: str
+    home: str
+    """A server's URL, or `ledger:` and a ledger's origin."""
+
+    def __repr__(self) -> str:
+        return f"Kept(home={self.home!r})"
+
+
+def load_kept(vault: Vault, id: str) -> Kept | None:
+    if (saved := vault.load(id)) is None:
+        return None
+    token, _, home = saved.partition(" ")
+    return Kept(token, home)
+
+
+class Asker(ABC):
+    def __init__(self, vault: Vault | None) -> None:
+        self._given_vault = vault
+
+    def create(
+        self, template: object, *, task_id: str | None = None, idempotency_key: str | None = None
+    ) -> Asked:
+        """Put a questionnaire on record. With the same key, it gives the same one again.
+
+        The token is in the vault before the questionnaire exists, so no crash can part them.
+        """
+        full = validate_template(template)
+        if task_id is not None:
+            check_id(task_id, "task_id")
+        id, base_url = tokens.new_id(self._home, idempotency_key), self._prepare()
+        self._vault.validate()
+        token = self._keep_token(id)
+        try:
+            status = self._start(id, full, token, task_id)
+        except Refused as refused:
+            # Only a token that opens nothing: another caller with this key may be using it.
+            if idempotency_key is None or refused.code == "already_exists":
+                self._vault.delete(id)
+            raise
+        url = tokens.answer_url(base_url, id, token)
+        return Asked(**msgspec.structs.asdict(status), answer_url=url)
+
+    @abstractmethod
+    def wait(self, id: str, *, timeout_s: float | None = None) -> Result:
+        """As soon as it has an outcome; when the time is up, with the state `pending`."""
+
+    @abstractmethod
+    def cancel(self, id: str) -> Status:
+        """Withdraw a pending questionnaire. Its token stays until `done`."""
+
+    @abstractmethod
+    def done(self, id: str) -> Status:
+        """Say that the outcome has been acted on: mark it consumed, then delete the token."""
+
+    @cached_property
+    def _vault(self) -> Vault:
+        return self._given_vault or open_vault()
+
+    @property
+    @abstractmethod
+    def _home(self) -> str: ...
+
+    @abstractmethod
+    def _prepare(self) -> str:
+        """Refuse what can't be created, before the vault is touched. Gives the server's URL."""
+
+    @abstractmethod
+    def _start(self, id: str, template: Json, token: str, task_id: str | None) -> Status: ...
+
+    def _keep_token(self, id: str) -> str:
+        """The first that anyone saved for this id."""
+        while (kept := load_kept(self._vault, id)) is None:
+            try:
+                self._vault.save(id, f"{tokens.new_token()} {self._home}")
+            except Refused as refused:
+                if refused.code != "conflict":
+                    raise
+        return kept.token

@@ -1,0 +1,101 @@
+"""Questionnaires in a ledger that this process can open."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from stateledger.engine import Instance, Ledger, Refused
+from stateledger.engine.errors import unknown
+from stateledger.engine.waiting import Deadline
+from stateledger.eventstore.values import bad_value
+from stateledger.machines.interaction import OUTCOMES
+
+from ..key_holder import perform
+from . import addresses, records
+from .asker import Asker, load_kept
+from .faults import Json
+from .records import NAME, Result, Status
+from .vault import Vault
+
+_STATES = ("pending", *OUTCOMES, "consumed")
+_PAGE = 256
+
+
+class Questionnaires(Asker):
+    """`public_url` is the answer server's; by default, where it last ran for this ledger."""
+
+    def __init__(
+        self, ledger: Ledger, *, vault: Vault | None = None, public_url: str | None = None
+    ) -> None:
+        super().__init__(vault)
+        self._ledger = ledger
+        self._public_url = public_url
+
+    def wait(self, id: str, *, timeout_s: float | None = None) -> Result:
+        # No token is asked for: whoever can open the ledger can read its content.
+        ledger, deadline = self._ledger, Deadline(timeout_s)
+        while (result := records.result_of(ledger, records.get(ledger, id))).state == "pending":
+            if deadline.left_s:
+                records.require_live(ledger)  # No answer would ever come.
+            if not deadline.pause():
+                break
+        return result
+
+    def cancel(self, id: str) -> Status:
+        return records.cancel(self._ledger, id)
+
+    def done(self, id: str) -> Status:
+        self._ledger._refuse_in_batch("done")
+        records.require_live(self._ledger)
+        records.get(self._ledger, id)
+        kept = load_kept(self._vault, id)
+        status = records.consume(self._ledger, id)
+        # A fork that was resumed has its parent's ids, and no right to its parent's tokens.
+        if kept is not None and kept.home == self._home:
+            self._vault.delete(id)
+        return status
+
+    def answer(self, id: str, submission: object, *, answer_url: str | None = None) -> Status:
+        """Answer as the holder of `answer_url`, or without one as the controller."""
+        if answer_url is None:
+            records.answer(self._ledger, id, submission, None)
+        else:
+            token = answer_url.rpartition("/")[2]
+            perform(
+                self._ledger, "ask.answer", {"id": id, "token": token, "submission": submission}
+            )
+        return records.status_of(records.get(self._ledger, id))
+
+    def list(
+        self, *, state: str | None = None, after: str | None = None, limit: int | None = None
+    ) -> list[Status]:
+        """By id. For the next page, give the last id as `after`."""
+        if state is not None and state not in _STATES:
+            raise Refused("unknown_state", unknown("state", state, _STATES))
+        if limit is not None and (type(limit) is not int or limit < 0):
+            raise bad_value("limit", "must be a whole number, zero or more")
+        # One that has expired may still be pending on record.
+        stored = self._stored(None if state == "expired" else state, after)
+        current = (records.by_the_clock(self._ledger, each) for each in stored)
+        wanted = (each for each in current if state in (None, each.state))
+        return [records.status_of(each) for each in islice(wanted, limit)]
+
+    def _stored(self, state: str | None, after: str | None) -> Iterator[Instance]:
+        if records.is_in_use(self._ledger):
+            while page := self._ledger.instances(NAME, state=state, after=after, limit=_PAGE):
+                yield from page
+                after = page[-1].id
+
+    @property
+    def _home(self) -> str:
+        return f"ledger:{self._ledger.origin}"
+
+    def _prepare(self) -> str:
+        self._ledger._refuse_in_batch("create")
+        records.require_live(self._ledger)
+        if self._public_url is None:
+            return addresses.published(self._ledger.path)
+        return addresses.base_url(self._public_url, allow_loopback_http=True)
+
+    def _start(self, id: str, template: Json, token: str, task_id: str | None) -> Status:
+        ledger = self._ledger
+        return records.start(ledger, id, template, token, task_id, "ledger", ledger.actor)
