@@ -58,6 +58,7 @@ class Environment:
         path = path.resolve()
         with _shared_lock, _translated(path):
             if create and not (path / DATA_FILE).exists():
+                _reserve_lock_file(path)
                 with lmdb.open(str(path), max_dbs=len(tables), lib_version=_ENGINE) as env:
                     for table in tables:
                         env.open_db(table.encode())
@@ -265,6 +266,8 @@ def _map(path: Path, table_count: int, writable: bool) -> Any:
         raise damaged(f"{path / DATA_FILE} is empty")  # LMDB would start a new one in it.
     lock_file = path / "lock.mdb"
     lock = writable or os.access(lock_file if lock_file.exists() else path, os.W_OK)
+    if lock:
+        _reserve_lock_file(path)
     map_bytes = max(MAP_BYTES, 2 * (path / DATA_FILE).stat().st_size)
     while True:
         try:
@@ -281,6 +284,20 @@ def _map(path: Path, table_count: int, writable: bool) -> Any:
             if map_bytes < 1 << 20:
                 raise
             map_bytes //= 16
+
+
+def _reserve_lock_file(path: Path) -> None:
+    """LMDB would map a sparse one, and on a full disk its first touch would be a SIGBUS."""
+    if sys.platform == "win32" or (path / "lock.mdb").exists():
+        return
+    draft = path / f".lock.mdb.{os.urandom(6).hex()}"
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o644)) as file:
+            file.write(bytes(64 * (MAX_READERS + 2)))  # A slot for each, after a header of two.
+        with suppress(OSError):  # Another process was first, or the file system has no links.
+            os.link(draft, path / "lock.mdb")
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _open_tables(env: Any, path: Path, tables: Sequence[str]) -> Handles:

@@ -6,7 +6,10 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from stateledger.engine import Unavailable
+from stateledger.engine import Ledger, Unavailable
+from stateledger.projections import read_view
+from stateledger.projections.tasks import TaskProjection
+from support import copy_of
 
 fcntl = pytest.importorskip("fcntl")
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and /dev/full")
@@ -42,3 +45,11 @@ def test_a_handle_outlives_a_commit_whose_last_write_fails(ledger, reads_first):
         assert ledger.find("counter", "c").context["n"] == 0
     assert ledger.fire("counter", "c", "add", {"secret": "kept"}).context["n"] == 1
     assert ledger.verify().error is None
+
+
+def test_no_lock_file_has_a_hole_that_a_full_disk_could_not_fill(ledger, tmp_path):
+    """Touching such a page of a mapped file ends the process with SIGBUS."""
+    with read_view(ledger, TaskProjection()), Ledger.open(copy_of(ledger, tmp_path / "copy")):
+        locks = [path.stat() for path in tmp_path.rglob("lock.mdb")]
+    assert len(locks) == 3
+    assert all(lock.st_blocks * 512 >= lock.st_size > 0 for lock in locks)
