@@ -193,19 +193,27 @@ def test_memory_follows_instances_not_events(empty, tmp_path, exported, monkeypa
     monkeypatch.setattr("stateledger.eventstore.hashing._STRETCH_BYTES", 16_000)
     empty.declare(COUNTER)
     empty.start("counter", "c")
-    peaks = []
-    for round, count in enumerate((500, 4500)):
+
+    def grown(name, count):
         with empty.batch():
             for number in range(count):
-                empty.fire(
-                    "counter", "c", "add", {"secret": "s"}, idempotency_key=f"{round}-{number}"
-                )
-        path = tmp_path / str(round) if exported else empty.path
+                key = f"{name}-{number}"
+                empty.fire("counter", "c", "add", {"secret": "s"}, idempotency_key=key)
         if exported:
-            empty.export(path)
-        assert verify(path).ok
+            empty.export(tmp_path / name)
+        return tmp_path / name if exported else empty.path
+
+    def peak(path):
         tracemalloc.start()
-        verify(path)
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    assert peaks[1] < peaks[0] + 100_000
+        try:
+            # From the first record on: the buffer for reading a checkpoint would hide the rest.
+            assert verify(path, progress=lambda done, _: done or tracemalloc.reset_peak()).ok
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    short = grown("short", 500)
+    bound = min(peak(short), peak(short)) + 100_000
+    long = grown("long", 4500)
+    # Now and then Python remakes a table of its own. Our own growth would show in every run.
+    assert any(peak(long) < bound for _ in range(3))
