@@ -7,7 +7,7 @@ from stateledger.eventstore.values import printable, show
 
 
 def bad_declaration(place: str, problem: str) -> Refused:
-    return Refused("bad_declaration", f"{place}: {problem}", place=place)
+    return Refused("bad_declaration", printable(f"{place}: {problem}", keep="\n"), place=place)
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:

@@ -5,6 +5,7 @@ from random import Random
 from mutation import mutate_json, mutate_lines
 from samples import WORDS, history, scratch, signed_export
 
+from stateledger.engine import Unavailable
 from stateledger.eventstore.values import printable
 from stateledger.services.audit import audit
 from stateledger.services.audit_page import audit_to_page
@@ -30,7 +31,11 @@ def mutate(data: bytes, rng: Random) -> bytes | None:
 def check(data: bytes) -> bool:
     with scratch() as path:
         export = signed_export(data.split(b"\n"), path / "export")
-        report = audit_to_page(export, path / "report.html")
+        try:
+            report = audit_to_page(export, path / "report.html")
+        except Unavailable as error:
+            assert error.code == "newer_format", error
+            return False
         if not report.ok:
             assert report.code and report.error == printable(report.error or "", keep="\n")
             return False

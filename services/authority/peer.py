@@ -83,9 +83,12 @@ class Peer:
         chunk = first
         while chunk:
             yield chunk
-            call = self._open(*protocol.receive_frame(self.link, 2 * CHUNK_BYTES))
+            try:
+                call = self._open(*protocol.receive_frame(self.link, 2 * CHUNK_BYTES))
+            except OSError:
+                call = None
             if not isinstance(call, protocol.Upload):
-                raise ConnectionError("an upload was left unfinished")
+                raise Refused("bad_request", "an upload was left unfinished")
             chunk = call.chunk
 
     def answer(self, answer: Answer) -> None:

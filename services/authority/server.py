@@ -291,7 +291,8 @@ def _failure(error: Exception) -> Failure:
     if isinstance(error, Error):
         return Failure.of(error)
     if isinstance(error, OSError):
-        return Failure.of(Unavailable("storage", f"{error.filename or 'error'}: {error.strerror}"))
+        problem = f"{error.filename or 'error'}: {error.strerror or error}"
+        return Failure.of(Unavailable("storage", problem))
     # The type alone: an exception's text may hold a payload.
     log(logging.ERROR, "call_failed", error=type(error).__name__)
     problem = f"the authority service failed with {type(error).__name__}"
