@@ -1,6 +1,7 @@
 """`Machine`: a declaration that has been checked."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -38,7 +39,7 @@ class Machine:
         """Read a TOML or JSON declaration."""
         source = os.fspath(path)
         text = read_text(path)
-        is_json = source.lower().endswith(".json") or text.lstrip().startswith(("{", '"'))
+        is_json = source.lower().endswith(".json") or re.match(r'\s*(\{|"[^=]*$)', text)
         declaration = parse_json(text, source) if is_json else _parse_toml(text, source)
         try:
             if not isinstance(declaration, dict):

@@ -41,7 +41,7 @@ class Export:
         blank_lines = 0
         for line in self._lines():
             record = line[:-2] if line.endswith(b"\r\n") else line.removesuffix(b"\n")
-            if not record:
+            if not record.strip():
                 blank_lines += 1
                 continue
             if blank_lines:

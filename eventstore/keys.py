@@ -94,7 +94,7 @@ class Signer:
 
     @classmethod
     def parse(cls, text: str) -> "Signer":
-        if not text.startswith(_SIGNER_PREFIX):
+        if not text.lstrip().startswith(_SIGNER_PREFIX):
             raise Invalid("bad_key", "the signing key is not a note signer string")
         body = text.strip().removeprefix(_SIGNER_PREFIX)
         name, key_id, kind, seed = _split_key(body, "the signing key")

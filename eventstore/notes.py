@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import dropwhile
 from pathlib import Path
 
 from .errors import Invalid, Refused
@@ -75,6 +76,9 @@ class Checkpoint:
     @classmethod
     def parse(cls, text: str, what: str = "the checkpoint") -> "Checkpoint":
         note = Note.parse(text, what)
+        if "\n\n" in note.text:
+            problem = "has a blank line too many: there is one, before its signatures"
+            raise Invalid("bad_checkpoint", f"{what} {problem}")
         origin, size, root, *_ = [*note.text.split("\n"), "", ""]
         root_hash = from_base64(root)
         if not origin or not SIZE.fullmatch(size) or root_hash is None or len(root_hash) != 32:
@@ -113,10 +117,11 @@ def _cosigned(text: str, time_s: int) -> bytes:
 
 
 def pasted_lines(text: str) -> list[str]:
-    """Forgives what pasting does: a byte-order mark, CRLF, padding, blank lines at the end."""
+    """Forgives what pasting does: a byte-order mark, CRLF, padding, blank lines at the ends."""
     lines = text.removeprefix("\ufeff").replace("\r\n", "\n").split("\n")
     while lines and not lines[-1].strip(" \t\r"):
         lines.pop()
+    lines = list(dropwhile(lambda line: not line.strip(" \t\r"), lines))
     # A terminal pads every line. On some lines alone, a space may be part of what was signed.
     if all(line.endswith((" ", "\t")) for line in lines if line):
         return [line.rstrip(" \t") for line in lines]

@@ -25,6 +25,8 @@ class ProofFile:
         lines = pasted_lines(text)
         end = lines.index("") if "" in lines else len(lines)
         head, note = lines[:end], "\n".join(lines[end + 1 :])
+        if end == 1 and lines[0] == _HEADER and note:
+            raise _malformed("it has a blank line too many, after its first line")
         is_inclusion = head[:1] == [_HEADER]
         extra: bytes | None = b""
         del head[:is_inclusion]

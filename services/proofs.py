@@ -112,6 +112,8 @@ def check_proof(
         leaf = merkle.leaf_hash(lines[0])
         if not merkle.is_included(leaf, file.number, head.size, file.hashes, head.root):
             problem = f"this is not record {file.number} of the signed history"
+            if record is not None:
+                problem += " (--record is taken byte for byte, with its encoding and line ends)"
             raise Invalid("bad_proof", f"the proof does not hold: {problem}")
         proven.seq, proven.record = file.number, lines[0]
     else:

@@ -161,6 +161,8 @@ class Replay:
         try:
             if len(record) > MAX_RECORD_BYTES:
                 raise msgspec.DecodeError("it is over 1 MiB (limit: record size)")
+            if not record.strip():
+                raise msgspec.DecodeError("it is a blank line; an export has one record a line")
             event = decode_event(record)
         except _UNREADABLE as error:
             raise _unreadable(seq, error) from None

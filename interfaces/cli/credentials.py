@@ -16,11 +16,19 @@ def read_token() -> str:
     if os.isatty(0):
         return _prompt(name)
     raw = b""
-    while not raw.endswith(b"\n") and len(raw) <= _MOST_BYTES and (byte := os.read(0, 1)):
+    while not _ends_line(raw) and len(raw) <= _MOST_BYTES and (byte := os.read(0, 1)):
         raw += byte
-    if encoding_of(raw).startswith("utf-16") and len(raw) % 2:
-        raw += os.read(0, 1)
-    return secret_of(_decoded(raw, name), name)
+    if (line := _decoded(raw, name)) and not line.strip():
+        raise bad_value(name, "must not be empty, and standard input begins with a blank line")
+    return secret_of(line, name)
+
+
+def _ends_line(raw: bytes) -> bool:
+    """In UTF-16 a line feed has two bytes, and either may also be half of another character."""
+    if b"\n" not in raw[-4:]:
+        return False
+    encoding = encoding_of(raw)
+    return raw.decode(encoding, "replace").endswith("\n")
 
 
 def read_secret(name: str) -> str:

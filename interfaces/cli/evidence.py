@@ -1,6 +1,7 @@
 """The options by which an auditor brings keys and witnesses, and how findings are told."""
 
 import os
+import re
 from collections.abc import Sequence
 
 import click
@@ -21,7 +22,8 @@ class _Key(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
         # A file must not stand in for a key by taking its name.
-        return read_text(value) if value.count("+") < 2 and os.path.isfile(value) else value
+        is_key = re.search(r"\+[0-9a-f]{8}\+", value)
+        return read_text(value) if not is_key and os.path.isfile(value) else value
 
 
 KEY = _Key()

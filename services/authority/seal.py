@@ -54,5 +54,7 @@ def unseal(path: Path, secret: str) -> list[Signer]:
         keys = Seal(path, secret, stored)._cipher.decrypt(stored.nonce, stored.sealed, _PURPOSE)
     except InvalidTag:
         problem = f"that recovery secret does not open {path}; nothing was changed"
+        if "\n" in secret and not secret.partition("\n")[0].strip():
+            problem += ". It begins with a blank line, which counts as part of it"
         raise Refused("bad_secret", problem) from None
     return [Signer.parse(line) for line in keys.decode().split("\n")]
