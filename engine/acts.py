@@ -42,6 +42,12 @@ def erased_by(event: Event) -> list[Reference]:
     return [Reference(**item) for item in event.data["content"]]
 
 
+def refuse_fork(event: Event) -> None:
+    """For what follows a trusted head: anyone can sign a fork, as it brings its own key."""
+    if (event.machine, event.trigger) == (LEDGER, FORK):
+        raise Invalid("untrusted_key", "it forks the ledger, under a key of its own", event.seq)
+
+
 def _check_key(step: Step) -> None:
     text, origin = step.after.context["key"], step.after.context["origin"]
     try:

@@ -335,6 +335,9 @@ class AsyncSubscription:
             if subscription._page:
                 return subscription._take()
             if not subscription._deadline.left_s:
+                await self._ledger._in_thread(partial(self._fill, is_last=True))
+                if subscription._page:
+                    return subscription._take()
                 break
             await self._ledger._growth.past(subscription._read_to + 1, subscription._deadline)
         raise StopAsyncIteration
@@ -355,10 +358,10 @@ class AsyncSubscription:
             self._subscription = self._subscription or self._make()
             return self._subscription
 
-    def _fill(self) -> None:
+    def _fill(self, *, is_last: bool = False) -> None:
         subscription = self._opened()
         with self._lock:
-            subscription._fill()
+            subscription._fill_at_last() if is_last else subscription._fill()
 
     def _exit(self, kind: object) -> None:
         with self._lock:

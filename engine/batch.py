@@ -10,7 +10,7 @@ from stateledger.eventstore.merkle import leaf_hash
 from .catalog import Declared
 from .draft import Draft, Programs
 from .instance import Instance, detached
-from .port import Backend, Command, Request
+from .port import Command, Reads, Request
 from .retries import FirstAnswer
 
 BATCHES: ContextVar[dict[object, "Batch"]] = ContextVar("stateledger_batches")
@@ -26,7 +26,7 @@ def current_owner() -> object:
 
 
 class Batch:
-    def __init__(self, backend: Backend, programs: Programs) -> None:
+    def __init__(self, backend: Reads, programs: Programs) -> None:
         self._reader = _Reader(backend)
         self.commands: list[Command] = []
         self._answers: list[Instance] = []
@@ -64,7 +64,7 @@ class Batch:
 class _Reader:
     """Each read stands alone, so that nothing is held while the caller's code runs."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Reads) -> None:
         self._backend = backend
         self.reads: list[tuple[str, str, int]] = []
 

@@ -90,6 +90,16 @@ def store_steps(tables: Transaction, world: World, steps: list[Step]) -> None:
                 tables.put(*row)
         if event.machine == LEDGER:
             mark_erased(tables, event)
+    store_changes(tables, world, befores, lasts)
+
+
+def store_changes(
+    tables: Transaction,
+    world: World,
+    befores: dict[tuple[str, str], Instance | None],
+    lasts: dict[tuple[str, str], Step],
+) -> None:
+    """For each instance, in one order: what the caches hold of it, and its last step."""
     instances, left, entered = [], [], []
     for ((machine, id), step), before in zip(lasts.items(), befores.values(), strict=True):
         after = step.after

@@ -1,6 +1,7 @@
 """The embedded backend: this process decides, signs and commits to LMDB."""
 
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -10,12 +11,12 @@ from typing import IO, Any, Self
 from msgspec.structs import replace
 
 from stateledger.eventstore.content import Content, ContentStore, Reference, pack_end
-from stateledger.eventstore.environment import Environment
+from stateledger.eventstore.environment import SHARED_FILE, Environment
 from stateledger.eventstore.errors import Invalid, Refused, Unavailable
 from stateledger.eventstore.files import new_directory
 from stateledger.eventstore.keyfile import KeyFile
 from stateledger.eventstore.keys import Signer, to_base64
-from stateledger.eventstore.log import Head, Log
+from stateledger.eventstore.log import CHECKPOINT_KEY, HEAD, Head, Log
 from stateledger.eventstore.merkle import Frontier
 from stateledger.eventstore.notes import sign_checkpoint
 from stateledger.eventstore.records import FORMAT_VERSION, parse_time
@@ -30,7 +31,8 @@ from .directory import open_checked
 from .draft import Draft, Programs
 from .instance import Instance
 from .local import remove_copies
-from .port import Command, Outcome, Request
+from .port import Command, Outcome, Reads, Request
+from .shared.marks import published_meanwhile
 from .snapshot import Snapshot, read_instance
 from .system import LEDGER, LEDGER_ID
 
@@ -51,6 +53,9 @@ class Embedded:
         self._signed: Signed | None = None
         self._programs: Programs = {}
         self._closed = False
+        self._transact = environment.write
+        # A handle that is older than its ledger's publication must not write here alone.
+        self._marker: bytes | None = os.fsencode(path / SHARED_FILE)
 
     @classmethod
     def open(cls, path: Path, clock: Clock, *, readonly: bool = False) -> Self:
@@ -100,6 +105,13 @@ class Embedded:
         with self._environment.read() as tables:
             yield Snapshot(tables, self._contents)
 
+    def caught_up(self) -> Reads:
+        return self
+
+    def head(self) -> bytes | None:
+        self._check_open()
+        return self._environment.get(HEAD, CHECKPOINT_KEY)
+
     def stage(self, stream: IO[Any], path: str) -> Content:
         return self._contents.stage(stream, path)
 
@@ -121,7 +133,7 @@ class Embedded:
         return Unavailable("read_only", f"the ledger in {self._environment.path} {problem}")
 
     def _commit(self, requests: Sequence[Request]) -> list[Outcome]:
-        outcomes, signed, count = self._environment.write(partial(self._write, requests))
+        outcomes, signed, count = self._transact(partial(self._write, requests))
         # Never remembered after the ledger's own act: whoever writes next must check that head.
         self._signed = None if any(map(is_own_act, requests)) else signed
         if count:
@@ -132,6 +144,8 @@ class Embedded:
     def _write(
         self, requests: Sequence[Request], tables: Transaction
     ) -> tuple[list[Outcome], Signed, int]:
+        if self._marker and os.access(self._marker, os.F_OK):
+            raise published_meanwhile(self._environment.path)
         log = Log(tables)
         head, signer = self._current(log)
         now_us, successor = self._time.now(head.last_us), None

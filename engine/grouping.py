@@ -32,6 +32,7 @@ class Grouping:
     def __init__(self, backend: Backend) -> None:
         self.snapshot, self.find = backend.snapshot, backend.find
         self.stage, self.now = backend.stage, backend.now
+        self.caught_up, self.head = backend.caught_up, backend.head
         self._backend = backend
         self._queue: SimpleQueue[_Entry | None] = SimpleQueue()
         self._lock = threading.Lock()

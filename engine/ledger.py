@@ -4,13 +4,12 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from msgspec import UNSET
 
-from stateledger.eventstore.errors import Refused
+from stateledger.eventstore.errors import Refused, Unavailable
 from stateledger.eventstore.keys import Signer, is_key_name
 from stateledger.eventstore.records import Event
 from stateledger.eventstore.telemetry import log
@@ -31,13 +30,13 @@ from .local import remove_copies
 from .machine import Machine
 from .port import Backend, Command, Request
 from .refusals import unknown_instance
-from .routing import BatchWithoutToken, Routed, secret_of
+from .routing import BatchWithoutToken, Routed, open_backend, secret_of
 from .snapshot import Snapshot
 from .subscriptions import StateWatch, Subscription
 from .system import LEDGER, LEDGER_ID
 from .verification import Check, Progress, Report, verify
 from .verification.cap import MAX_MEMORY_MIB, TIMEOUT_S
-from .waiting import Deadline, head_of
+from .waiting import Deadline
 
 CallerRole = Literal["agent", "controller"]
 
@@ -49,7 +48,7 @@ class Ledger:
         self._backend = backend
         self._route = backend if isinstance(backend, Routed) else None
         self._programs: Programs = {}
-        self._head = partial(head_of, backend)
+        self._head = backend.head
         self._effects = Effects(self)
         self._runners: set[timers.TimerRunner] = set()
         self.path = path
@@ -85,6 +84,7 @@ class Ledger:
         role: CallerRole = "controller",
         actor: str | None = None,
         readonly: bool = False,
+        local: bool = False,
         controller_token: str | None = None,
         clock: Clock = system_clock,
     ) -> Self:
@@ -92,12 +92,13 @@ class Ledger:
 
         While an authority service has the key, commands go to it, and the handle is an agent
         unless it has that session's `controller_token`.
+        With `local`, it is read-only, and a shared ledger is read as this host last saw it.
         """
         commands.check_role(role, "controller")
         actor = _actor(actor)
         if controller_token is not None:
             controller_token = secret_of(controller_token, "controller_token")
-        backend = Routed.open(Path(path), clock, readonly=readonly)
+        backend = open_backend(Path(path), clock, readonly=readonly, local=local)
         backend.token = controller_token
         return cls(backend, Path(path).resolve(), role, actor)
 
@@ -175,7 +176,7 @@ class Ledger:
         """
         outer = self._batch()
         kind = Batch if outer or self.role == self._role else BatchWithoutToken
-        batch = outer or kind(self._backend, self._programs)
+        batch = outer or kind(self._backend.caught_up(), self._programs)
         mark, token = batch.mark(), BATCHES.set(BATCHES.get({}) | {self: batch})
         try:
             yield
@@ -317,10 +318,13 @@ class Ledger:
         max_memory_mib: int | None = MAX_MEMORY_MIB,
     ) -> Report:
         """Replay the ledger from genesis. See `stateledger.engine.verify`."""
-        return verify(
+        why_behind = self._catch_up()
+        report = verify(
             self.path, trust=trust, since=since, rules=rules, witnesses=witnesses, quorum=quorum,
             checks=checks, progress=progress, timeout_s=timeout_s, max_memory_mib=max_memory_mib,
         )  # fmt: skip
+        report.not_checked += why_behind
+        return report
 
     def export(self, path: StrPath, *, content: bool = False) -> int:
         """Write the log as plain files, with private content only on request. Returns its size."""
@@ -350,6 +354,14 @@ class Ledger:
             except Refused as refused:
                 if refused.code != "conflict":
                     raise
+
+    def _catch_up(self) -> list[str]:
+        """What a verification can't check if this fails. A replica that has stopped is evidence."""
+        try:
+            self._backend.caught_up()
+        except Unavailable as error:
+            return [f"that this replica is up to date: {error.message.splitlines()[0]}"]
+        return []
 
     def _command(
         self,

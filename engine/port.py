@@ -49,19 +49,27 @@ These may share parts with the ledger's own state: detach one before a caller ge
 """
 
 
-class Backend(Protocol):
-    def submit(self, requests: Sequence[Request]) -> list[Outcome]:
-        """The requests may share a commit, but one's refusal spoils none of the others."""
-
+class Reads(Protocol):
     def snapshot(self) -> AbstractContextManager["Snapshot"]: ...
 
     def find(self, machine: str, id: str) -> Instance | None:
         """What `find` on a new snapshot gives, without the cost of one."""
 
-    def stage(self, stream: IO[Any], path: str) -> Content:
-        """Take in streamed private content, ahead of the command that will carry it."""
-
     def now(self) -> int:
         """The time, in microseconds, that a commit would have."""
+
+
+class Backend(Reads, Protocol):
+    def submit(self, requests: Sequence[Request]) -> list[Outcome]:
+        """The requests may share a commit, but one's refusal spoils none of the others."""
+
+    def caught_up(self) -> Reads:
+        """For many reads that need see only what was acknowledged before this call."""
+
+    def head(self) -> bytes | None:
+        """Changes with each commit. An idle subscriber does nothing but ask, so it is cheap."""
+
+    def stage(self, stream: IO[Any], path: str) -> Content:
+        """Take in streamed private content, ahead of the command that will carry it."""
 
     def close(self) -> None: ...

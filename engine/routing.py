@@ -23,6 +23,7 @@ from .embedded import Embedded
 from .instance import Instance
 from .port import Command, Outcome, Request
 from .session import SessionFiles
+from .shared.marks import is_replica
 
 if TYPE_CHECKING:
     from .client import Client
@@ -117,6 +118,14 @@ class Routed(Embedded):
         from .client import Client
 
         return Client(self.files, self, self.token)
+
+
+def open_backend(path: Path, clock: Clock, *, readonly: bool, local: bool = False) -> Routed:
+    if local or not is_replica(path):
+        return Routed.open(path, clock, readonly=readonly or local)
+    from .shared.backend import Shared
+
+    return Shared.open(path, clock, readonly=readonly)
 
 
 class BatchWithoutToken(Batch):

@@ -70,6 +70,8 @@ class Subscription:
             if self._fill():
                 return self._take()
             if not self._deadline.pause():
+                if self._fill_at_last():
+                    return self._take()
                 break
         raise StopIteration
 
@@ -99,6 +101,11 @@ class Subscription:
         while not self._page and not self._is_closed and self._read_page():
             pass
         return bool(self._page)
+
+    def _fill_at_last(self) -> bool:
+        """Before giving up: word of another host's commit may still be on its way."""
+        self._ledger._backend.caught_up()
+        return self._fill()
 
     def _take(self) -> Event:
         event, record = self._page.popleft()

@@ -12,7 +12,7 @@ from stateledger.eventstore.errors import Invalid, Unavailable, damaged
 from stateledger.eventstore.exports import write_export
 from stateledger.eventstore.keys import Signer
 from stateledger.eventstore.log import Log
-from stateledger.eventstore.records import key_seq
+from stateledger.eventstore.records import key_seq, seq_key
 from stateledger.eventstore.telemetry import log as log_event
 from stateledger.eventstore.text import StrPath
 from stateledger.eventstore.transaction import Transaction
@@ -20,6 +20,7 @@ from stateledger.eventstore.values import SPACES, bad_value, clean
 
 from . import caches
 from .acts import ERASE, erased_by
+from .decision import Step
 from .directory import open_checked
 from .port import Command, Request
 from .snapshot import Snapshot
@@ -42,9 +43,9 @@ def export(snapshot: Snapshot, path: Path, with_content: bool, signer: Signer | 
         raise damaged(error.message) from None
 
 
-def pieces(tables: Transaction) -> Iterator[tuple[Reference, Entry]]:
-    """All the content that has not been erased."""
-    for key, raw in tables.scan(content.TABLE):
+def pieces(tables: Transaction, start: int = 0) -> Iterator[tuple[Reference, Entry]]:
+    """All the content that has not been erased, from record `start` on."""
+    for key, raw in tables.scan(content.TABLE, start=seq_key(start)):
         entry = Entry.decode(raw)
         if not entry.erased:
             yield Reference(key_seq(key[:8]), key[8:].hex(), entry.size), entry
@@ -114,6 +115,15 @@ def rebuild(path: StrPath, *, progress: Progress | None = None) -> int:
     return size
 
 
+def index_history(tables: Transaction, step: Step) -> None:
+    """For a step that was replayed, whose idempotency key nothing has checked yet."""
+    key = step.event.idempotency_key
+    if key is not None and tables.get(caches.IDEMPOTENCY, key.encode()) is not None:
+        raise repeated_key(key, step.event.seq)
+    for row in caches.history_rows(step):
+        tables.put(*row)
+
+
 def _refill(tables: Transaction, contents: ContentStore, progress: Progress | None) -> int:
     log, pack_end = Log(tables), 0
     erased: list[Reference] = []
@@ -122,13 +132,10 @@ def _refill(tables: Transaction, contents: ContentStore, progress: Progress | No
     replay = Replay(log.checkpoint(), log.store_nodes)
     with closing(Owners()) as owners:
         for step in replay.run(reporting(log.records(), log.size, progress)):
-            event, key = step.event, step.event.idempotency_key
+            event = step.event
             if event.cause is None:
                 command_seq = event.seq
-            if key is not None and tables.get(caches.IDEMPOTENCY, key.encode()) is not None:
-                raise repeated_key(key, event.seq)
-            for row in caches.history_rows(step):
-                tables.put(*row)
+            index_history(tables, step)
             for reference in caches.references(step, command_seq) if step.move.private else ():
                 owners.note(reference, event)
                 if event.cause is None:

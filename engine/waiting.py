@@ -4,23 +4,10 @@ import math
 import time
 
 from stateledger.eventstore.errors import Refused
-from stateledger.eventstore.log import CHECKPOINT_KEY, HEAD
 from stateledger.eventstore.values import bad_value, show
-
-from .embedded import Embedded
-from .port import Backend
 
 # Half of this is a subscriber's median delay.
 POLL_S = 0.02
-
-
-def head_of(backend: Backend) -> bytes | None:
-    """Changes with each commit. An idle subscriber does nothing but ask, so it must be cheap."""
-    if isinstance(backend, Embedded):
-        backend._check_open()
-        return backend._environment.get(HEAD, CHECKPOINT_KEY)
-    with backend.snapshot() as snapshot:
-        return snapshot._log.note()
 
 
 class TimedOut(Refused, TimeoutError):

@@ -26,6 +26,8 @@ T = TypeVar("T")
 MAP_BYTES = 1 << 36 if sys.maxsize > 1 << 32 and sys.platform != "win32" else 1 << 26
 MAX_READERS = 1024
 QUIET_TIMEOUT_S = 30.0
+SHARED_FILE = "shared.json"
+"""Marks a replica, whose commits are durable elsewhere first."""
 # The 0.9 engine's file format, whatever a later lmdb makes its default.
 _ENGINE = 0
 
@@ -279,6 +281,8 @@ def _map(path: Path, table_count: int, writable: bool) -> Any:
                 create=False,
                 readonly=not writable,
                 lock=lock,
+                # A power cut may then undo the last commit, but can't corrupt the file.
+                metasync=not (path / SHARED_FILE).exists(),
             )
         except lmdb.MemoryError:
             if map_bytes < 1 << 20:

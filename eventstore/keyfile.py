@@ -30,22 +30,22 @@ class KeyFile:
         """The key that signed `head`, with no lock and no write. None if it has been retired."""
         # In this order, as a rotation may end between the two reads.
         with suppress(Unavailable):
-            if head.note.is_signed_by((successor := _read(self.next_path)).verifier):
+            if head.note.is_signed_by((successor := read_key(self.next_path)).verifier):
                 return successor
-        signer = _read(self.path)
+        signer = read_key(self.path)
         return signer if head.note.is_signed_by(signer.verifier) else None
 
     def signer_of(self, head: Checkpoint) -> Signer:
         """The key that signed `head`, under the write lock. It also ends a rotation."""
         if self.next_path.exists():
-            if head.note.is_signed_by(_read(self.next_path).verifier):
+            if head.note.is_signed_by(read_key(self.next_path).verifier):
                 os.replace(self.next_path, self.path)
                 sync_directory(self.path.parent)
-            elif head.note.is_signed_by(_read(self.path).verifier):
+            elif head.note.is_signed_by(read_key(self.path).verifier):
                 self.next_path.unlink()
         for half_written in self.path.parent.glob(f".{self.next_path.name}.*"):
             half_written.unlink()
-        signer = _read(self.path)
+        signer = read_key(self.path)
         if not head.note.is_signed_by(signer.verifier):
             problem = f"the ledger's head is not signed by the key in {self.path}"
             raise Unavailable("bad_head", f"{problem}; run `stateledger verify`")
@@ -56,7 +56,7 @@ def _write(path: Path, signer: Signer) -> None:
     write_atomically(path, f"{signer.reveal()}\n".encode(), private=True)
 
 
-def _read(path: Path) -> Signer:
+def read_key(path: Path) -> Signer:
     try:
         return Signer.parse(decode_text(path.read_bytes(), str(path)))
     except OSError as error:

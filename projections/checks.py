@@ -68,7 +68,7 @@ class ViewsCheck:
                 self._unknown.discard(view.stamp.name)
                 report.not_checked.append(view.failure)
                 continue
-            with Ledger.open(self._path, readonly=True) as ledger, ledger.snapshot() as snapshot:
+            with Ledger.open(self._path, local=True) as ledger, ledger.snapshot() as snapshot:
                 if not view.stamp.fits(snapshot):
                     continue
             pairs = zip_longest(view.stored.scan(ROWS), view.fresh.scan(ROWS))

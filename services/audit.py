@@ -68,7 +68,7 @@ def rebuild(path: StrPath, *, progress: Progress | None = None) -> int:
     built in is remade when it is next read.
     """
     size = upkeep.rebuild(path, progress=progress)
-    with Ledger.open(path, readonly=True) as ledger:
+    with Ledger.open(path, local=True) as ledger:
         stored = [each for each in BUILT_IN if view_path(ledger.path, each).exists()]
         try:
             drop_views(ledger.path)

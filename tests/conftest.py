@@ -1,7 +1,10 @@
+import os
 import signal
+from importlib.util import find_spec
 
 import pytest
 
+import postgres
 from stateledger.engine import Ledger
 from support import COUNTER, REVIEW
 
@@ -14,10 +17,55 @@ def _no_ambient_ledger(monkeypatch):
     monkeypatch.delenv("STATELEDGER", raising=False)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--all-shared", action="store_true", help="Put every ledger on PostgreSQL.")
+
+
+def pytest_generate_tests(metafunc):
+    """The engine's behaviour is the same on both stores."""
+    if "store" in metafunc.fixturenames and not metafunc.definition.get_closest_marker("embedded"):
+        if metafunc.config.getoption("--all-shared"):
+            metafunc.parametrize("store", ["shared"], indirect=True)
+        elif metafunc.definition.path.parent.name in ("engine", "embedding", "views"):
+            metafunc.parametrize("store", ["embedded", "shared"], indirect=True)
+
+
+@pytest.fixture(scope="session")
+def new_server():
+    if postgres.programs() is None or find_spec("psycopg") is None:
+        reason = "PostgreSQL's server programs or psycopg are not installed"
+        pytest.fail(reason) if os.environ.get("CI") else pytest.skip(reason)
+    return postgres.Server
+
+
+@pytest.fixture(scope="session")
+def server(new_server):
+    """One for all tests: each ledger has a random origin, and so rows of its own."""
+    with new_server() as server:
+        yield server
+
+
 @pytest.fixture
-def empty(tmp_path):
+def store(request, monkeypatch):
+    """Like `Ledger.create`, on the store that the test is run for."""
+    if getattr(request, "param", "embedded") == "embedded":
+        return Ledger.create
+    monkeypatch.setenv("LEDGER_DSN", request.getfixturevalue("server").dsn())
+
+    def create(path, **options):
+        from stateledger.services.shared import publish
+
+        Ledger.create(path, **options).close()
+        publish(path, dsn_env="LEDGER_DSN")
+        return Ledger.open(path, **options)
+
+    return create
+
+
+@pytest.fixture
+def empty(store, tmp_path):
     """A new ledger that holds its genesis and nothing else."""
-    with Ledger.create(tmp_path / "ledger") as ledger:
+    with store(tmp_path / "ledger") as ledger:
         yield ledger
 
 

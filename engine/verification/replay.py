@@ -8,6 +8,7 @@ import msgspec
 
 from stateledger.eventstore.errors import Invalid, Refused, Unavailable
 from stateledger.eventstore.keys import Verifier
+from stateledger.eventstore.log import Head
 from stateledger.eventstore.merkle import Frontier, leaf_hash
 from stateledger.eventstore.notes import Checkpoint
 from stateledger.eventstore.records import (
@@ -16,6 +17,7 @@ from stateledger.eventstore.records import (
     canonical,
     decode_event,
     encode,
+    format_time,
     is_time,
 )
 from stateledger.eventstore.text import parse_json
@@ -26,6 +28,7 @@ from ..catalog import Declared, find_program
 from ..decision import Step, decide
 from ..definition import CREATE, MIGRATE, RANKS
 from ..directory import check_format
+from ..draft import Source
 from ..instance import Instance
 from ..port import Command
 from ..program import Program, Shortcut
@@ -90,6 +93,20 @@ class MemoryWorld:
         return self._recorded[declared.digest]
 
 
+class _LaterWorld(MemoryWorld):
+    """What has changed since `source`, which was verified before."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__()
+        self._source = source
+
+    def instance(self, machine: str, id: str) -> Instance | None:
+        return self.instances.get((machine, id)) or self._source.find(machine, id)
+
+    def _recorded_definition(self, declared: Declared) -> Any:
+        return self._recorded.get(declared.digest) or self._source._recorded_definition(declared)
+
+
 class Replay:
     """Raises `Invalid` at the first bad record."""
 
@@ -102,6 +119,13 @@ class Replay:
         self._tree = GrowingTree(on_nodes, may_spawn and checkpoint.size >= LONG_LOG)
         self._size = 0
         self._is_in_commit = False
+        self._start = _Tip(NO_PREVIOUS, "", False)
+
+    def resume(self, head: Head, source: Source) -> int:
+        """Go on from a verified head, and the state there. Gives the seq to feed `run` from."""
+        self.world, self._size = _LaterWorld(source), head.frontier.size
+        self._start = _Tip(head.last_hash, format_time(head.last_us), False)
+        return self._tree.resume(head.frontier)
 
     def frontier(self) -> Frontier:
         """The tree over the records so far."""
@@ -112,9 +136,10 @@ class Replay:
         world, instances = self.world, self.world.instances
         shortcuts: dict[tuple[str, int, str, str], Shortcut] = {}
         due: list[Step] = []  # The follow-ups still to come, last first.
-        at, actor, role, last_hash, more = "", None, None, NO_PREVIOUS, False
-        with self._tree.growing(self._of_known_format(iter(records))) as hashed:
-            for seq, (record, own_hash) in enumerate(hashed):
+        at, actor, role, last_hash, more = self._start.at, None, None, self._start.hash, False
+        records = records if self._size else self._of_known_format(iter(records))
+        with self._tree.growing(records) as hashed:
+            for seq, (record, own_hash) in enumerate(hashed, self._size):
                 # Most records are a command of one step, and the very bytes that its shortcut
                 # gives. Nothing else about such a record can be wrong; any other is examined.
                 step = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
-from itertools import chain
+from itertools import chain, islice
 
 from stateledger.eventstore.hashing import BLOCK, Hashes, hashed
 from stateledger.eventstore.log import LOWEST_STORED_LEVEL
@@ -19,12 +19,21 @@ class GrowingTree:
         self._settled = Frontier()
         self._leaves: list[str] = []
         self._roots: list[bytes] = []
+        self._known = 0
+
+    def resume(self, frontier: Frontier) -> int:
+        """Gives the start of `frontier`'s last block, whose records are hashed and not yielded."""
+        self._known = frontier.size % BLOCK
+        size = frontier.size - self._known
+        self._settled = Frontier(size, frontier.peaks[: size.bit_count()])
+        return size
 
     @contextmanager
     def growing(self, records: Iterable[bytes]) -> Iterator[Iterator[tuple[bytes, str]]]:
         """Each record with its hash in hex."""
         with closing(hashed(records, may_spawn=self._may_spawn)) as stretches:
-            yield chain.from_iterable(map(self._take, stretches))
+            pairs = chain.from_iterable(map(self._take, stretches))
+            yield islice(pairs, self._known, None) if self._known else pairs
         self._settle(len(self._roots))
 
     def frontier(self, size: int) -> Frontier:

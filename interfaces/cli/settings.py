@@ -27,6 +27,7 @@ class Settings:
     source: str | None = None
     actor: str | None = None
     role: CallerRole = "controller"
+    local: bool = False
     verbose: bool = False
     log_json: bool = False
     control_token_stdin: bool = False
@@ -50,7 +51,7 @@ class Settings:
 
     def open(self, *, readonly: bool = False) -> Ledger:
         return Ledger.open(
-            self.path, role=self.role, actor=self.actor, readonly=readonly,
+            self.path, role=self.role, actor=self.actor, readonly=readonly, local=self.local,
             controller_token=self.controller_token,
         )  # fmt: skip
 
@@ -78,12 +79,14 @@ def common_options(*, writes: bool = True) -> list[click.Parameter]:
 
     where = "The ledger's directory.  [default: $STATELEDGER, else ./.stateledger]"
     token = "Act as controller through the authority service: the token is the first line of input."
+    local = "Read a shared ledger as this host last saw it, without its database."
     roles = click.Choice(["agent", "controller"])
     return [
         option("--ledger", metavar="DIR", help=where),
         option("--config", metavar="FILE", help="A file that lists ledgers by source id."),
         option("--source", metavar="ID", help="Which of the configuration's ledgers to use."),
         option("--json", "as_json", is_flag=True, help="Print one line of JSON."),
+        option("--local", hidden=writes, is_flag=True, help=local),
         option("--actor", hidden=not writes, help="Who acts.  [default: the OS user]"),
         option("--role", hidden=not writes, type=roles, help="Act with less than controller."),
         option("--control-token-stdin", hidden=not writes, is_flag=True, help=token),

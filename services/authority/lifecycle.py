@@ -28,8 +28,10 @@ from stateledger.engine.directory import require_ledger
 from stateledger.engine.draft import Draft
 from stateledger.engine.local import Lock
 from stateledger.engine.port import Command
-from stateledger.engine.routing import NoService, Routed
+from stateledger.engine.routing import NoService, Routed, open_backend
 from stateledger.engine.session import LOOPBACK, SESSION_ID, SESSION_MACHINE, SessionFiles
+from stateledger.engine.shared.keys import ReplicaKeys
+from stateledger.engine.shared.marks import is_replica
 from stateledger.engine.system import CATALOG, LEDGER, LEDGER_ID
 from stateledger.eventstore.errors import Invalid, Refused, Unavailable
 from stateledger.eventstore.files import sync_directory, write_atomically
@@ -74,8 +76,8 @@ def serve(path: Path, secret: str, token: str, actor: str, ready: Callable[[Stat
     with _sole_holder(files) as lock, ExitStack() as stack:
         if _is_served(files):
             raise files.crashed()
-        writer = Writer(files.ledger, KeyFile(files.ledger).signer_of, Seal(files.seal, secret))
-        stack.callback(writer.environment.release)
+        writer = Writer(files.ledger, _key_file(files).signer_of, Seal(files.seal, secret))
+        stack.callback(writer.release)
         identity = Identity(files.ledger_identity(), X25519PrivateKey.generate(), token)
         listener, port = _listen(files)
         stack.enter_context(listener)
@@ -84,7 +86,9 @@ def serve(path: Path, secret: str, token: str, actor: str, ready: Callable[[Stat
             write_atomically(files.session, encode(session))
             writer.commit(partial(_record_start, writer, identity, actor))
         except BaseException:
-            if not _is_served(files):
+            # A shared ledger's commit may still land, and the seal has its only key.
+            may_land = is_replica(files.ledger) and files.seal.exists()
+            if not (may_land or _is_served(files)):
                 _clear(files)
             raise
         _remove_key_files(files)
@@ -131,7 +135,7 @@ def recover(path: Path, secret: str, actor: str) -> None:
             try:
                 writer.commit(partial(_record, "recover", actor))
             finally:
-                writer.environment.release()
+                writer.release()
         except (Invalid, Refused, Unavailable) as error:
             if isinstance(error, Unavailable) and error.code not in ("damaged", "bad_head"):
                 raise
@@ -145,9 +149,13 @@ def _files_of(path: Path) -> SessionFiles:
     return SessionFiles(path.resolve())
 
 
+def _key_file(files: SessionFiles) -> KeyFile:
+    return (ReplicaKeys if is_replica(files.ledger) else KeyFile)(files.ledger)
+
+
 def _is_served(files: SessionFiles) -> bool:
     try:
-        with closing(Routed.open(files.ledger, system_clock, readonly=True)) as backend:
+        with closing(open_backend(files.ledger, system_clock, readonly=True)) as backend:
             return backend.is_served()
     except Unavailable:
         return files.exist()

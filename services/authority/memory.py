@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from stateledger.engine import caches
+from stateledger.engine.acts import refuse_fork
 from stateledger.engine.catalog import Declared
 from stateledger.engine.decision import Step
 from stateledger.engine.instance import Instance, advance, detached
@@ -59,6 +60,16 @@ class Memory:
                 self._world.note_declaration(step.event)
         self._note_steps(steps)
         self.head = head
+
+    def follow(self, log: Log) -> None:
+        """Replays what `log` holds past the head. Raises `Invalid` before it changes anything."""
+        replay, start = Replay(log.checkpoint()), self.head.frontier.size
+        steps = list(replay.run(log.records(replay.resume(self.head, self))))
+        replay.check_head()
+        for step in steps:
+            refuse_fork(step.event)
+        leaves, last_us = list(map(leaf_hash, log.records(start))), parse_time(steps[-1].event.at)
+        self.add(steps, leaves, Head(replay.frontier(), leaves[-1].hex(), last_us, log.note()))
 
     def find(self, machine: str, id: str) -> Instance | None:
         return self.instances.get((machine, id))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 from stateledger.engine.acts import ERASE, ROTATE, erased_by
 from stateledger.engine.clock import LedgerTime, system_clock
@@ -14,12 +14,13 @@ from stateledger.engine.directory import open_checked
 from stateledger.engine.draft import Draft, Programs
 from stateledger.engine.embedded import append, erased_in_last_commit, is_own_act, rotation
 from stateledger.engine.instance import Instance, detached
-from stateledger.engine.port import Command, Outcome, Request
+from stateledger.engine.port import Command, Outcome, Reads, Request
 from stateledger.engine.refusals import name_of
+from stateledger.engine.shared.marks import is_replica, published_meanwhile
 from stateledger.engine.snapshot import Snapshot
-from stateledger.engine.system import LEDGER
+from stateledger.engine.system import LEDGER, LEDGER_ID
 from stateledger.eventstore.content import Content, ContentStore, Reference
-from stateledger.eventstore.errors import Refused, Unavailable, damaged
+from stateledger.eventstore.errors import Invalid, Refused, Unavailable, damaged
 from stateledger.eventstore.keys import Signer
 from stateledger.eventstore.log import Head, Log
 from stateledger.eventstore.notes import Checkpoint
@@ -28,6 +29,9 @@ from stateledger.eventstore.transaction import Transaction
 
 from .memory import Memory, MemorySnapshot
 from .seal import Seal
+
+if TYPE_CHECKING:
+    from stateledger.engine.shared.replica import Replica
 
 T = TypeVar("T")
 
@@ -49,6 +53,12 @@ class Writer:
         self._time = LedgerTime(system_clock, None)
         self._programs: Programs = {}
         self._lock = threading.RLock()
+        self._replica: Replica | None = None
+        self._offered: list[Signer] = []
+        if is_replica(self.environment.path):
+            from stateledger.engine.shared import replica
+
+            self._replica = replica.Replica(self.environment)
 
     def submit(self, requests: Sequence[Request], kind: type[Draft] = Draft) -> list[Outcome]:
         """A request's own `draft` is never used: all is decided here."""
@@ -58,13 +68,14 @@ class Writer:
 
     def commit(self, fill: Callable[[Draft], T], kind: type[Draft] = Draft) -> T:
         with self._lock:
-            result, draft, head = self.environment.write(partial(self._write, fill, kind))
+            store = self._replica or self.environment
+            result, draft, head = store.write(partial(self._write, fill, kind))
             if draft.steps:
                 self.memory.add(draft.steps, draft.leaves, head)
                 first_seq = draft.steps[0].event.seq
                 log_event(logging.INFO, "committed", first_seq=first_seq, records=len(draft.steps))
                 if self._successor is not None:
-                    self.signer = self._successor
+                    self.signer, self._offered = self._successor, []
                     self.write_seal()
                 if draft.steps[0].event.machine == LEDGER:
                     erased = [each for step in draft.steps for each in erased_by(step.event)]
@@ -78,10 +89,10 @@ class Writer:
         self._successor = successor
         return answer
 
-    def write_seal(self, *coming: Signer) -> None:
+    def write_seal(self) -> None:
         assert self.seal is not None
         with self._lock:
-            self.seal.write([self.signer, *coming])
+            self.seal.write([self.signer, *self._offered])
 
     def find(self, machine: str, id: str) -> Instance | None:
         found = self.memory.find(machine, id)
@@ -91,6 +102,12 @@ class Writer:
     def snapshot(self) -> Iterator[Snapshot]:
         with self.environment.read() as tables:
             yield MemorySnapshot(tables, self._contents, self.environment, self.memory)
+
+    def caught_up(self) -> Reads:
+        return self
+
+    def head(self) -> bytes | None:
+        return self.memory.head.note
 
     def stage(self, stream: IO[Any], path: str) -> Content:
         return self._contents.stage(stream, path)
@@ -109,6 +126,11 @@ class Writer:
 
     def close(self) -> None:
         """An operation's handle does not own the service's backend."""
+
+    def release(self) -> None:
+        if self._replica is not None:
+            self._replica.close()
+        self.environment.release()
 
     def _run_alone(self, request: Request, draft: Draft) -> Outcome:
         first = request.commands[0] if is_own_act(request) else None
@@ -134,8 +156,12 @@ class Writer:
         self, fill: Callable[[Draft], T], kind: type[Draft], tables: Transaction
     ) -> tuple[T, Draft, Head]:
         log = Log(tables)
+        if self._replica is None and is_replica(self.environment.path):
+            raise published_meanwhile(self.environment.path)
         if self._signer_of is not None:
             self._take_over(log, self._signer_of)
+        elif self._replica is not None and log.size > self.memory.head.frontier.size:
+            self._follow(log)
         head, self._successor = self.memory.head, None
         self._check_head(log, head)
         now_us = self._time.now(head.last_us)
@@ -143,7 +169,9 @@ class Writer:
         result = fill(draft)
         if draft.steps:
             if self._successor is not None:
-                self.write_seal(self._successor)
+                # A database may yet commit an earlier offer, whose outcome was unknown.
+                self._offered = [*(self._offered if self._replica else ()), self._successor]
+                self.write_seal()
             head = append(log, head, draft, self._successor or self.signer)
             if draft.contents:
                 self._contents.keep(tables, draft.contents, self.memory.pack_end)
@@ -156,14 +184,27 @@ class Writer:
             self._wipe(erased)
         self._signer_of = None
 
+    def _follow(self, log: Log) -> None:
+        """Other hosts write until the key is rotated, and a commit may land after its answer."""
+        try:
+            self.memory.follow(log)
+        except Invalid as fault:
+            raise Unavailable("bad_head", f"the ledger was changed: {fault.message}") from None
+        for signer in self._offered:
+            if log.checkpoint().note.is_signed_by(signer.verifier):
+                self.signer, self._offered = signer, []
+
     def _check_head(self, log: Log, own: Head) -> None:
         size = own.frontier.size
+        current = self.memory.instances[LEDGER, LEDGER_ID].context["key"]
         if self.environment.is_replaced():
             problem = "its file was replaced or moved"
         elif log.size != size:
             problem = f"it has {log.size} records"
         elif log.note() != own.note or not self.memory.is_record(size - 1, log.record(size - 1)):
             problem = "its checkpoint or its last record was changed"
+        elif self._replica is not None and current != str(self.signer.verifier):
+            problem = "another host rotated its key"
         else:
             return
         log_event(logging.ERROR, "foreign_head", own_size=size)

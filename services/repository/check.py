@@ -122,7 +122,7 @@ class GitCheck:
         """A writer may have moved the ref while the snapshot was replayed."""
         if Export.is_at(self._path):
             return False
-        with Ledger.open(self._path, readonly=True) as ledger:
+        with Ledger.open(self._path, local=True) as ledger:
             later = ledger.history("repository", ID, after=seq)
         return any(event.data.get("commit") == commit for event in later)
 

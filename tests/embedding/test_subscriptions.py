@@ -75,6 +75,7 @@ def test_a_clean_exit_keeps_the_place_and_an_exception_does_not(ledger):
     assert seqs(ledger, consumer="c") == [1, 2]
 
 
+@pytest.mark.embedded
 def test_a_place_in_another_history_is_refused(ledger, tmp_path):
     with Ledger.open(copy_of(ledger, tmp_path / "older")) as older:
         add(ledger, 1)

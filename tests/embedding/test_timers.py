@@ -43,8 +43,9 @@ def clock():
 
 
 @pytest.fixture
-def doors(clock):
-    with temporary_ledger(DOOR, clock=clock) as ledger:
+def doors(store, tmp_path, clock):
+    with store(tmp_path / "doors", clock=clock) as ledger:
+        ledger.declare(DOOR)
         ledger.start("door", "a")
         yield ledger
 

@@ -91,6 +91,7 @@ def test_verification_replays_a_migration(waiting, tmp_path, change):
     assert verify(forger.export(tmp_path / "forged")).ok is (not change)
 
 
+@pytest.mark.embedded
 def test_diff_foretells_migrate_and_writes_nothing(waiting, tmp_path):
     new = tmp_path / "v2.json"
     new.write_text(json.dumps(SECOND))
@@ -115,6 +116,7 @@ def test_diff_without_a_migration_or_a_ledger(waiting, tmp_path):
     assert cli("--ledger", tmp_path / "absent", "diff", REVIEW_FILE, new).returncode == 3
 
 
+@pytest.mark.embedded
 def test_100000_instances_compile_their_definition_once(empty, monkeypatch):
     machine = Machine(name="many", states=["only_here"], initial="only_here")
     compiled, compile = [], Program.__init__

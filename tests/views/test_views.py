@@ -50,6 +50,7 @@ def test_a_new_version_is_folded_from_genesis(counted):
     )
 
 
+@pytest.mark.embedded
 def test_a_view_of_another_history_is_not_believed(ledger, tmp_path):
     path = copy_of(ledger, tmp_path / "copy")
     ledger.start("counter", "a")

@@ -3,7 +3,8 @@ from typing import Any
 import click
 import msgspec
 
-from stateledger.engine import Machine, Report
+from stateledger.engine import Machine, Report, Unavailable
+from stateledger.engine.shared.marks import is_replica
 from stateledger.machines import shipped, shipped_names
 from stateledger.services.audit import audit
 
@@ -40,6 +41,7 @@ def command(
     """
     kept = None if since is None else read_input(since)
     pinned = [machine for each in rules for machine in _pinned_by(each)] if rules else None
+    why_behind = [] if path else _catch_up(settings)
     with progress_bar("Verifying") as progress:
         policy |= {"since": kept, "rules": pinned, "progress": progress}
         if page is None:
@@ -48,6 +50,7 @@ def command(
             from stateledger.services.audit_page import audit_to_page
 
             report = audit_to_page(path or settings.path, page, **policy)
+    report.not_checked += why_behind
     fields = msgspec.structs.asdict(report)
     if report.ok:
         for name in ("seq", "code", "error", "details"):
@@ -60,6 +63,16 @@ def command(
     else:
         say(f"FAILED: {report.error}")
     raise click.exceptions.Exit(1)
+
+
+def _catch_up(settings: Settings) -> list[str]:
+    if not is_replica(settings.path):
+        return []
+    try:
+        with settings.open(readonly=True) as ledger:
+            return ledger._catch_up()
+    except Unavailable as error:
+        return [f"that this replica is up to date: {error.message}"]
 
 
 def _pinned_by(argument: str) -> list[Machine]:

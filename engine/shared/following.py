@@ -1,0 +1,56 @@
+"""Tells a subscriber when to catch up, so that one that is idle asks the database little."""
+
+import logging
+import math
+import threading
+import time
+
+from stateledger.eventstore.errors import Unavailable
+from stateledger.eventstore.telemetry import log
+
+from .link import Link
+from .replica import Replica
+
+LOOK_S = 1.0
+"""It looks this often unprompted, so a notification that is missed costs only time."""
+
+
+class Follower:
+    def __init__(self, replica: Replica) -> None:
+        self._replica = replica
+        self._link: Link | None = None
+        self._lock = threading.Lock()
+        self._looked_at_s = -math.inf
+        self._is_cut_off = False
+
+    def follow(self) -> None:
+        """Outlasts a server that is away, but not one that can't be trusted."""
+        with self._lock:
+            self._replica.check_running()
+            if self._link is not None and not self._link.is_alive():
+                self._link, self._looked_at_s = None, -math.inf
+            is_notified = self._link is not None and self._link.was_notified()
+            if not is_notified and time.monotonic() < self._looked_at_s + LOOK_S:
+                return
+            try:
+                self._look()
+                self._is_cut_off = False
+            except Unavailable as error:
+                if error.code not in ("database_unreachable", "busy"):
+                    raise
+                if not self._is_cut_off:
+                    log(logging.WARNING, "database_unreachable")
+                self._is_cut_off = True
+            self._looked_at_s = time.monotonic()
+
+    def close(self) -> None:
+        with self._lock:
+            if self._link is not None:
+                self._link.close()
+
+    def _look(self) -> None:
+        if self._link is None:
+            link = Link(self._replica.pool.variable)
+            self._replica.database.listen(link)
+            self._link = link
+        self._replica.catch_up()
