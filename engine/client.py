@@ -130,7 +130,7 @@ class Connection:
             raise NotSent
         with suppress(*protocol.UNREADABLE):
             answer = protocol.unpack_answer(body)
-            if token and isinstance(answer, Failure) and answer.code == "bad_proof":
+            if token and isinstance(answer, Failure) and answer.code == "bad_token":
                 raise Refused("bad_token", "that is not this session's controller token")
         raise self._impostor()
 

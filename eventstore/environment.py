@@ -255,7 +255,9 @@ class Environment:
     def _refuse_if_inherited(self) -> None:
         if self._inherited:
             problem = "was in use when this process was forked, so the child can't use it"
-            raise Unavailable("forked", f"{self.path} {problem}; use the spawn start method")
+            raise Unavailable(
+                "process_forked", f"{self.path} {problem}; use the spawn start method"
+            )
 
 
 def _identity(path: Path) -> tuple[int, int]:

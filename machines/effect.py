@@ -1,5 +1,3 @@
 """The machine behind `Ledger.once`. It is declared in the engine, which needs it."""
 
-from stateledger.engine.system.effect import MACHINE
-
-__all__ = ["MACHINE"]
+from stateledger.engine.system.effect import MACHINE as MACHINE

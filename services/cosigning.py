@@ -17,12 +17,10 @@ from stateledger.engine.verification.report import Witnessed
 from stateledger.eventstore.keys import WITNESS_KEY, Verifier
 from stateledger.eventstore.notes import SIZE, Checkpoint, parse_signature, pasted_lines
 from stateledger.eventstore.telemetry import log
-from stateledger.eventstore.values import bad_value, show
+from stateledger.eventstore.values import show
 from stateledger.eventstore.witnessed import keep_witnessed
 
 from .proofs import consistency
-
-__all__ = ["submit"]
 
 _PAUSES_S = (0.25, 1.0)
 _MAX_ROUNDS = 8
@@ -109,7 +107,9 @@ class _Remote:
         except ValueError:
             is_fit = False
         if not is_fit or not all("!" <= char <= "~" for char in url):
-            raise bad_value("url", "must be like https://HOST/PATH, with no user name or query")
+            raise Refused(
+                "bad_url", "the url must be like https://HOST/PATH, with no user name or query"
+            )
         self._url = url.rstrip("/").removesuffix("/add-checkpoint")
         self._timeout_s = timeout_s
         # Built by hand, so that it follows no redirect and gives every status as an answer.
@@ -148,7 +148,7 @@ class _Remote:
             if status < HTTPStatus.INTERNAL_SERVER_ERROR and status != HTTPStatus.TOO_MANY_REQUESTS:
                 return status, text
             problem = f"answered {status}: {show(text.strip())}"
-        raise Unavailable("witness_unavailable", f"{self} {problem}. Nothing was recorded")
+        raise Unavailable("witness_unreachable", f"{self} {problem}. Nothing was recorded")
 
     def _send(self, route: str, body: bytes | None, answer: Future[tuple[int, str]]) -> None:
         asked = request.Request(f"{self._url}/{route}", body, {"Content-Type": "text/plain"})

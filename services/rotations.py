@@ -12,8 +12,6 @@ from stateledger.eventstore.keys import LOG_KEY, Verifier, from_base64
 from stateledger.eventstore.notes import SIZE, Checkpoint
 from stateledger.eventstore.values import show
 
-__all__: list[str] = []
-
 
 class Rotation(NamedTuple):
     seq: int

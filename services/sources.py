@@ -10,8 +10,6 @@ from stateledger.engine.errors import listing, unknown
 from stateledger.eventstore.text import parse_json, read_text
 from stateledger.eventstore.values import show
 
-__all__ = ["Sources"]
-
 _SOURCE_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 

@@ -19,8 +19,6 @@ from stateledger.eventstore.log import EVENTS, Log
 from stateledger.eventstore.records import seq_key
 from stateledger.eventstore.witnessed import WITNESSED
 
-__all__: list[str] = []
-
 Stored = Callable[[Reference], Iterator[bytes]]
 """Gives a piece's salt and content."""
 

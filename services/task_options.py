@@ -9,8 +9,6 @@ from stateledger.engine.rules import MAX_WORK, Rule, Scope
 from stateledger.machines import shipped
 from stateledger.projections.task_commands import WORDINGS
 
-__all__: list[str] = []
-
 
 class _World:
     def __init__(self, ledger: Ledger) -> None:

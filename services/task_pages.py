@@ -10,8 +10,6 @@ from stateledger.projections.tasks import list_tasks, read_time
 from .debugging.moments import Moment, seq_in
 from .sources import Sources
 
-__all__: list[str] = []
-
 
 def task_page(
     sources: Sources,

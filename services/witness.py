@@ -22,10 +22,11 @@ from stateledger.eventstore.telemetry import log
 from stateledger.eventstore.text import StrPath
 from stateledger.eventstore.values import bad_value, show
 
+from .cosigning import submit
 from .proofs import extends
 from .rotations import KeyChain
 
-__all__ = ["Witness"]
+__all__ = ["Witness", "submit"]
 
 MAX_REQUEST_BYTES = 4 << 20
 _TIMEOUT_S = 30
@@ -65,7 +66,7 @@ class Witness:
             return _Server(self, host, port)
         except OSError as error:
             problem = f"can't listen on {show(host)}, port {port}: {error.strerror or error}"
-            raise Unavailable("cannot_listen", problem) from None
+            raise Unavailable("port_unavailable", problem) from None
 
     def add_checkpoint(self, body: bytes) -> Answer:
         """The status and body that answer a request. The new head is on disk before it returns."""

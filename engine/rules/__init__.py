@@ -1,18 +1,12 @@
 """The rule language: a small, total subset of Python expressions. See specs/rules.md."""
 
-from .compiler import Names, Rule, define
-from .explanation import explain
-from .runtime import LANGUAGE_VERSION, MAX_WORK, RuleError, Scope, charge, describe_failure
-
-__all__ = [
-    "LANGUAGE_VERSION",
-    "MAX_WORK",
-    "Names",
-    "Rule",
-    "RuleError",
-    "Scope",
-    "charge",
-    "define",
-    "describe_failure",
-    "explain",
-]
+from .compiler import Names as Names
+from .compiler import Rule as Rule
+from .compiler import define as define
+from .explanation import explain as explain
+from .runtime import LANGUAGE_VERSION as LANGUAGE_VERSION
+from .runtime import MAX_WORK as MAX_WORK
+from .runtime import RuleError as RuleError
+from .runtime import Scope as Scope
+from .runtime import charge as charge
+from .runtime import describe_failure as describe_failure

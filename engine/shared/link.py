@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from stateledger.eventstore.errors import Unavailable
+from stateledger.eventstore.extras import require_extra
 from stateledger.eventstore.values import printable
 
 try:
@@ -19,9 +20,8 @@ try:
     from psycopg import pq
     from psycopg.conninfo import conninfo_to_dict
 except ImportError:
-    raise Unavailable(
-        "no_database", "a shared ledger needs psycopg: pip install 'stateledger[postgres]'"
-    ) from None
+    require_extra("postgres", "a shared ledger")
+    raise
 
 Statement = tuple[Any, ...]
 """SQL, and then its parameters: bytes, a whole number for a bigint, or None."""

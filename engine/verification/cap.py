@@ -70,10 +70,12 @@ class Cap:
     def _look(self, start_s: float, start_mib: int) -> Unavailable | None:
         if self._timeout_s is not None and time.monotonic() - start_s > self._timeout_s:
             reached = f"reached its cap of {self._timeout_s:g} s"
-            return _unfinished("time", reached, "raise --timeout (in Python, timeout_s)")
+            return _unfinished("time", reached, "raise --timeout-s (in Python, timeout_s)")
         if self._max_memory_mib is not None and _memory_mib() - start_mib > self._max_memory_mib:
             reached = f"reached its cap of {self._max_memory_mib} MiB of memory"
-            return _unfinished("memory", reached, "raise --max-memory (in Python, max_memory_mib)")
+            return _unfinished(
+                "memory", reached, "raise --max-memory-mib (in Python, max_memory_mib)"
+            )
         return None
 
 

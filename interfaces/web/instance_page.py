@@ -6,7 +6,8 @@ from typing import Any
 from stateledger.engine import Event, Instance, Invalid, Snapshot
 from stateledger.engine.timing import _LAST_TIME_US, timers_of
 from stateledger.eventstore.records import format_time
-from stateledger.services.debugging import context_change, instance_at, seq_at, why
+from stateledger.services.debugging import instance_at, seq_at, why
+from stateledger.services.debugging.changes import context_change
 
 from .layout import lay_out
 from .visit import Page, Visit, link

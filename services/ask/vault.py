@@ -28,7 +28,7 @@ _SERVICE = "stateledger"
 # Listed, so that a back end that nobody here has looked at fails closed.
 _OS_STORES = ("SecretService", "libsecret", "kwallet", "macOS", "Windows")
 _SET_UP = (
-    "to use the OS store: pip install 'stateledger[vault]', and unlock your keyring\n"
+    "to use the OS store: pip install '.[vault]', and unlock your keyring\n"
     "  to use an encrypted file, as in CI or a container:\n"
     "    (umask 077; head -c 32 /dev/urandom > ~/.stateledger-vault.key)\n"
     f"    export {KEY_FILE_VARIABLE}=~/.stateledger-vault.key"

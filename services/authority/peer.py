@@ -143,7 +143,7 @@ class Peer:
             problem = f"the authority service speaks version {protocol.VERSION} of its protocol"
             raise Refused("wrong_protocol", f"{problem}, and this client {hello.version}")
         if hello.ledger != identity.ledger:
-            raise Refused("wrong_ledger", "that authority service started on another ledger")
+            raise Refused("other_ledger", "that authority service started on another ledger")
         if hello.session != identity.exchange.public_key().public_bytes_raw():
             raise Refused("wrong_session", "that session has ended")
         challenge = os.urandom(32)
@@ -154,8 +154,8 @@ class Peer:
     def _open(self, proof: bytes, body: bytes) -> Call:
         assert self._proofs is not None
         if not compare_digest(proof, self._proofs.request(body)):
-            log(logging.WARNING, "bad_proof", role=self.role)
-            raise Refused("bad_proof", "the request's HMAC is not this connection's")
+            log(logging.WARNING, "bad_token", role=self.role)
+            raise Refused("bad_token", "the request's HMAC is not this connection's")
         try:
             envelope = protocol.unpack_envelope(body)
         except protocol.UNREADABLE:

@@ -1,6 +1,6 @@
 """Ask a ledger how, why and what if. Nothing here writes to it or causes an outside action."""
 
-from .changes import Change, HistoryEntry, context_change, history
+from .changes import Change, HistoryEntry, history
 from .explaining import Explanation, why
 from .forking import Forked, fork
 from .moments import instance_at, seq_at
@@ -16,7 +16,6 @@ __all__ = [
     "Found",
     "HistoryEntry",
     "Prediction",
-    "context_change",
     "find",
     "fork",
     "history",

@@ -9,14 +9,14 @@ import sys
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 import msgspec
 
-from stateledger.engine import Refused, Unavailable
+from stateledger.engine import Refused
+from stateledger.eventstore.extras import require_extra
 from stateledger.eventstore.text import decode_text, encoding_of
 
 from .detached import Detached
@@ -42,9 +42,7 @@ class ChatProvider(DetachedProvider):
         self._url, self._is_local = _endpoint(self._options.url)
 
     def check(self, prompt: bytes, working_directory: Path) -> None:
-        if find_spec("httpx") is None:
-            advice = "install it with: pip install 'stateledger[http]'"
-            raise Unavailable("missing_extra", f"the http provider needs httpx; {advice}")
+        require_extra("http", "the http provider")
         decode_text(prompt, "the prompt")
 
     def stage(self, request: Request) -> None:
@@ -105,13 +103,13 @@ def _endpoint(url: str) -> tuple[str, bool]:
     except ValueError:
         is_usable = False
     if not is_usable or not url.isprintable() or " " in url:
-        raise Refused("bad_provider", "the url must be one such as https://example.com/v1")
+        raise Refused("bad_url", "the url must be one such as https://example.com/v1")
     if "@" in parts.netloc:
-        raise Refused("bad_provider", "the url can't hold a login; keys come from the environment")
+        raise Refused("bad_url", "the url can't hold a login; keys come from the environment")
     is_local = parts.hostname == "localhost"
     with suppress(ValueError):
         is_local = ipaddress.ip_address(parts.hostname or "").is_loopback
     if parts.scheme != "https" and not is_local:
-        raise Refused("insecure_url", "the url must be https, unless its host is on loopback")
+        raise Refused("bad_url", "the url must be https, unless its host is on loopback")
     path = parts.path.rstrip("/").removesuffix(_ROUTE) + _ROUTE
     return parts._replace(path=path, fragment="").geturl(), is_local

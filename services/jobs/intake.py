@@ -34,7 +34,7 @@ def checked_prompt(prompt: str | bytes, name: str = "prompt") -> bytes:
     if len(raw) > MAX_PROMPT_BYTES:
         raise over_limit("prompt size", f"the {name} is larger than 32 MiB")
     if not raw.decode(encoding_of(raw), "replace").strip(SPACES):
-        raise Refused("empty_prompt", f"the {name} is empty")
+        raise bad_value(name, "must not be empty")
     return raw
 
 

@@ -102,7 +102,7 @@ def unfinished(path, **caps):
 )
 def test_a_slow_ledger_reaches_the_cap_on_time(empty, tmp_path, forge):
     error = unfinished(forge(empty).export(tmp_path / "export"), timeout_s=0.7)
-    assert error.details == {"cap": "time"} and "raise --timeout" in error.message
+    assert error.details == {"cap": "time"} and "raise --timeout-s" in error.message
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="measured exactly on Linux")
@@ -110,9 +110,9 @@ def test_a_slow_ledger_reaches_the_cap_on_time(empty, tmp_path, forge):
 def test_a_huge_ledger_reaches_the_cap_on_memory(empty, tmp_path, forge):
     # A new process, as this one may have freed memory to use again.
     export = forge(empty).export(tmp_path / "export")
-    answer = cli_json("verify", export, "--max-memory", 30, status=3)
+    answer = cli_json("verify", export, "--max-memory-mib", 30, status=3)
     assert (answer["code"], answer["cap"]) == ("unfinished", "memory")
-    assert "30 MiB" in answer["error"] and "raise --max-memory" in answer["error"]
+    assert "30 MiB" in answer["error"] and "raise --max-memory-mib" in answer["error"]
 
 
 def test_endless_private_content(ledger, tmp_path):
@@ -137,7 +137,7 @@ def test_the_same_ledger_passes_under_a_higher_cap(empty, tmp_path, monkeypatch)
         restore(export, tmp_path / "restored", key_file=None, timeout_s=0.001)
     assert not (tmp_path / "restored").exists()
     assert verify(export, timeout_s=None, max_memory_mib=None).size == 5
-    assert cli_json("verify", export, "--timeout", "inf")["size"] == 5
+    assert cli_json("verify", export, "--timeout-s", "inf")["size"] == 5
 
 
 def test_a_ledger_stays_usable_after_an_unfinished_audit(ledger):

@@ -14,7 +14,7 @@ import pytest
 from stateledger.engine import Machine, verify
 from stateledger.eventstore.keys import Signer
 from stateledger.services.audit_page import audit_to_page
-from stateledger.services.cosigning import submit
+from stateledger.services.witness import submit
 from support import ROOT, Forger, cli, refused
 
 CHECKER = ROOT / "examples" / "check_export.py"

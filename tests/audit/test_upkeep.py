@@ -10,7 +10,7 @@ from stateledger.engine import Error, Ledger, Unavailable, upkeep, verify
 from stateledger.engine.embedded import Embedded
 from stateledger.services.audit import rebuild
 from stateledger.services.backup import backup, restore, resume
-from stateledger.services.cosigning import submit
+from stateledger.services.witness import submit
 from support import cli, cli_json, refused, size
 
 SECRET = b"Ann's diagnosis. "

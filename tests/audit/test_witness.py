@@ -14,9 +14,8 @@ from stateledger.engine import Error, Ledger, verify
 from stateledger.eventstore.keys import WITNESS_KEY, Signer
 from stateledger.eventstore.notes import Checkpoint, cosign
 from stateledger.services import cosigning
-from stateledger.services.cosigning import submit
 from stateledger.services.proofs import check_proof, prove, prove_consistency
-from stateledger.services.witness import Witness
+from stateledger.services.witness import Witness, submit
 from support import cli_json, copy_of, refused, size
 
 
@@ -213,9 +212,9 @@ def test_the_client_retries(ledger, mock, script, asked):
 
 
 BAD_WITNESSES = {
-    "silent": ([silent], "witness_unavailable", "did not answer"),
-    "trickling": ([trickling], "witness_unavailable", "did not answer"),
-    "500": ([says(500, "\x1b[2J")], "witness_unavailable", '500: "\\u001b[2J"'),
+    "silent": ([silent], "witness_unreachable", "did not answer"),
+    "trickling": ([trickling], "witness_unreachable", "did not answer"),
+    "500": ([says(500, "\x1b[2J")], "witness_unreachable", '500: "\\u001b[2J"'),
     "409 ahead": ([says(409, "99\n")], "rollback", "99"),
     "409 for the same size": ([says(409, "3\n")], "rewrite", "does not extend"),
     "409 for ever": ([says(409, "1\n"), says(409, "2\n")], "bad_witness", "keeps changing"),
@@ -244,5 +243,5 @@ def test_a_bad_witness_gets_a_clear_error_and_nothing_is_kept(ledger, mock, name
 
 @pytest.mark.parametrize("url", ["", "no-scheme", "http://", "http://[", "http://a b"])
 def test_what_is_no_url_is_refused(ledger, url):
-    with refused("bad_value", "url"):
+    with refused("bad_url"):
         submit(ledger, url)

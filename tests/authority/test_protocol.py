@@ -54,13 +54,13 @@ def test_a_request_counts_once_and_only_on_its_own_connection(active):
     assert isinstance(reply(first.link), protocol.Outcomes)
     assert reply(first.link).code == "replayed"
     second.link.sendall(request)
-    assert reply(second.link).code == "bad_proof"
+    assert reply(second.link).code == "bad_token"
     third.link.sendall(signed(third).replace(b"ann", b"eve"))
-    assert reply(third.link).code == "bad_proof"
+    assert reply(third.link).code == "bad_token"
     fourth.link.sendall(signed(fourth, age_us=600_000_000))
     assert reply(fourth.link).code == "stale_request"
     fifth.link.sendall(frame(active.token.encode(), request[HEADER.size :]))
-    assert reply(fifth.link).code == "bad_proof"
+    assert reply(fifth.link).code == "bad_token"
     assert count(active) == 1
 
 

@@ -168,7 +168,7 @@ def test_a_deep_ledger_is_served_and_its_copy_is_not(tmp_path, authority_of, pre
     (copy / "authority" / "socket").symlink_to(path / "authority" / "socket")
     with pytest.raises(Unavailable) as caught:
         authority_of(copy).controller().fire("counter", "c", "add")
-    assert caught.value.code == "wrong_ledger"
+    assert caught.value.code == "other_ledger"
     assert service.agent().get("counter", "c").revision == 1
 
 

@@ -271,4 +271,4 @@ sys.modules["starlette"] = None
 from stateledger.interfaces.cli import main
 main(["serve", "--json"])
 """
-    assert "pip install 'stateledger[web]'" in python(script).communicate()[0]
+    assert "pip install '.[web]'" in python(script).communicate()[0]

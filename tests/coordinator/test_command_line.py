@@ -150,7 +150,7 @@ def test_without_the_sdk_mcp_says_how_to_install_it():
         "main(['mcp', '--json'])"
     )
     answer = json.loads(python(script).communicate(timeout=60)[0])
-    assert answer["code"] == "missing_extra" and "stateledger[mcp]" in answer["error"]
+    assert answer["code"] == "missing_extra" and ".[mcp]" in answer["error"]
 
 
 def test_mcp_does_not_start_without_a_ledger(tmp_path):

@@ -47,7 +47,7 @@ def test_every_moment_equals_a_fresh_replay_and_is_explained(shop, seed):
                 assert snapshot.find(*name, at=event.seq) == replay.world.instance(*name)
             explained = why(snapshot, event.seq)
             assert (explained.taken.dest, explained.cause) == (event.dest, event.cause)
-            assert explained.changes == debugging.context_change(snapshot, event)
+            assert explained.changes == debugging.changes.context_change(snapshot, event)
 
 
 def test_history_has_causes_and_changes_on_every_page(shop):

@@ -80,14 +80,14 @@ def test_a_stalled_stream_may_go_on(bench, server):
 
 
 @pytest.mark.parametrize(
-    ("url", "code"),
+    "url",
     [
-        ("http://chat.invalid/v1", "insecure_url"),
-        ("http://127.0.0.1.invalid/v1", "insecure_url"),
-        ("https://ann:pw@chat.invalid", "bad_provider"),
-        ("chat.invalid", "bad_provider"),
+        "http://chat.invalid/v1",
+        "http://127.0.0.1.invalid/v1",
+        "https://ann:pw@chat.invalid",
+        "chat.invalid",
     ],
 )
-def test_a_url_is_checked_without_a_connection(url, code):
-    with refused(code):
+def test_a_url_is_checked_without_a_connection(url):
+    with refused("bad_url"):
         ChatProvider({"url": url, "model": "m"})

@@ -29,7 +29,7 @@ def test_the_command_lines_whole_way(bench):
         bench.jobs.result("j")
     with refused("not_delivered"):
         bench.jobs.ack("j")
-    assert cli_json("job", "wait", "j", "--timeout", 0, status=1)["code"] == "timeout"
+    assert cli_json("job", "wait", "j", "--timeout-s", 0, status=1)["code"] == "timeout"
     bench.open_gate()
     assert cli_json("job", "wait", "j")["state"] == "ready"
     result = cli_json("job", "result", "j")
@@ -83,7 +83,7 @@ def test_a_command_that_cannot_be_executed_was_not_sent(bench):
     [
         ([], "hello", "usage"),
         (["--", "no-such-command"], "hello", "command_not_found"),
-        (["--", "cat"], " \n", "empty_prompt"),
+        (["--", "cat"], " \n", "bad_value"),
         (["--", "cat"], 32 << 20, "limit"),
         (["--provider", "nobody"], "hello", "unknown_provider"),
         (["--provider", "http"], "hello", "bad_provider"),

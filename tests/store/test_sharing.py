@@ -117,7 +117,7 @@ with ledger.snapshot() as snapshot:
         ledger.fire("counter", "c", "add", {{"value": "x" * 3000}})
     print(snapshot.get("counter", "c").revision, snapshot.size)
 """
-    assert python(script, ledger.path).communicate()[0].split() == ["forked", "0", "1", "4"]
+    assert python(script, ledger.path).communicate()[0].split() == ["process_forked", "0", "1", "4"]
 
 
 def test_slots_of_killed_readers_are_cleared(tmp_path, monkeypatch):

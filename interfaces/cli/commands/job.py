@@ -102,11 +102,13 @@ def status(settings: Settings, id: str) -> None:
 
 @subcommand("wait", group=command)
 @click.argument("id")
-@click.option("--timeout", type=click.FloatRange(min=0), metavar="SECONDS", help="The job goes on.")
-def wait(settings: Settings, id: str, timeout: float | None) -> None:
+@click.option(
+    "--timeout-s", type=click.FloatRange(min=0), metavar="SECONDS", help="The job goes on."
+)
+def wait(settings: Settings, id: str, timeout_s: float | None) -> None:
     """Wait until a job is ready, has failed or needs you."""
     with _jobs(settings) as jobs:
-        _report(settings, jobs.wait(id, timeout_s=timeout))
+        _report(settings, jobs.wait(id, timeout_s=timeout_s))
 
 
 @subcommand("result", writes=True, group=command)

@@ -1,9 +1,8 @@
-from importlib.util import find_spec
 from pathlib import Path
 
 import click
 
-from stateledger.engine import Unavailable
+from stateledger.eventstore.extras import require_extra
 
 from ..prompts import providers_option
 from ..settings import Settings, subcommand
@@ -18,10 +17,7 @@ def command(settings: Settings, read_only: bool, providers: Path | None) -> None
     It acts as agent unless it is started with --role controller or --control-token-stdin. With
     --config and no --source, it serves every source. With --providers, it also offers jobs.
     """
-    # Version 2 of the SDK is the first to have this package.
-    if find_spec("mcp") is None or find_spec("mcp_types") is None:
-        advice = "install it with: pip install --upgrade 'stateledger[mcp]'"
-        raise Unavailable("missing_extra", f"this needs version 2 of the MCP SDK; {advice}")
+    require_extra("mcp", "the MCP server")
     from stateledger.services.jobs.registry import load_providers
 
     from ...mcp.access import Access

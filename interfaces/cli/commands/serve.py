@@ -1,6 +1,5 @@
 import sys
 from contextlib import ExitStack, closing
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ import click
 from stateledger.engine import Unavailable
 from stateledger.engine.verification.policy import Policy
 from stateledger.engine.verification.quorum import Quorum
+from stateledger.eventstore.extras import require_extra
 
 from ..evidence import policy_options
 from ..inputs import read_input
@@ -35,9 +35,7 @@ def command(
     --config and no --source, it serves every source. --trust, --since and --witness are for its
     verification page.
     """
-    if not all(map(find_spec, ("jinja2", "starlette", "uvicorn"))):
-        advice = "install them with: pip install 'stateledger[web]'"
-        raise Unavailable("missing_extra", f"this needs Starlette, Jinja2 and uvicorn; {advice}")
+    require_extra("web", "the console")
     import secrets
 
     from ...web import server

@@ -52,8 +52,7 @@ def serve(
     help="The witness's key. Repeatable.  [default: ask the witness]",
 )
 @click.option(
-    "--timeout",
-    "timeout_s",
+    "--timeout-s",
     type=click.FloatRange(0, 3600, min_open=True),
     default=10.0,
     metavar="SECONDS",
@@ -64,7 +63,7 @@ def submit(settings: Settings, urls: list[str], witnesses: list[str], timeout_s:
 
     All are given the same head. One that fails does not stop the others.
     """
-    from stateledger.services import cosigning
+    from stateledger.services import witness
 
     kept, failures = [], []
     with settings.open(readonly=True) as ledger:
@@ -72,7 +71,7 @@ def submit(settings: Settings, urls: list[str], witnesses: list[str], timeout_s:
         for url in urls:
             try:
                 kept.append(
-                    cosigning.submit(
+                    witness.submit(
                         ledger, url, witnesses=witnesses, checkpoint=head, timeout_s=timeout_s
                     )
                 )
