@@ -8,7 +8,7 @@ LINKED := build/linked-$(FILES)
 # As pip does for a real install; under PYTHONDONTWRITEBYTECODE nothing else would.
 COMPILE := $(BIN)/python -m compileall -q build/__editable__*
 
-.PHONY: demo test lint format specs bench fuzz install clean
+.PHONY: demo test lint format specs bench fuzz soak install clean
 
 demo: $(LINKED)
 	@$(BIN)/python examples/demo.py demo-ledger
@@ -36,6 +36,10 @@ bench: .venv/extra-bench $(LINKED)
 
 fuzz: .venv/extra-fuzz $(LINKED)
 	$(BIN)/python fuzz/run.py $(ONLY)
+
+soak: .venv/extra-dev $(LINKED)
+	@$(COMPILE)
+	$(BIN)/python -m simulator --faults 10000 $(if $(SEED),--seed $(SEED))
 
 install: .venv/extra-dev $(LINKED)
 

@@ -1,0 +1,150 @@
+"""The simulator's child processes, and the one loop that listens to them all."""
+
+import faulthandler
+import os
+import select
+import signal
+import socket
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from multiprocessing import Pipe
+from typing import Any
+
+from . import gate, linux
+from .checks import CLEAN
+from .scene import BUG_STATUS, Failure
+
+Send = Callable[[Any], None]
+Setup = Callable[[Send], Callable[[Any], Any]]
+"""Runs in the child. It is given the way to report, and returns what answers each order."""
+
+
+class Child:
+    def __init__(self, setup: Setup, *, gated: bool) -> None:
+        orders, self._orders = Pipe(duplex=False)
+        self.reports, reports = Pipe(duplex=False)
+        ours, theirs = socket.socketpair()
+        self.is_busy = False
+        self.listener: int | None = None
+        self.pid = os.fork()
+        if self.pid == 0:
+            try:
+                linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
+                signal.signal(signal.SIGINT, signal.SIG_IGN)
+                faulthandler.register(signal.SIGUSR1)
+                faulthandler.enable()
+                answer = setup(reports.send)
+                if gated:
+                    socket.send_fds(theirs, [b"."], [listener := gate.install()])
+                    os.close(listener)
+                while True:
+                    reports.send(answer(orders.recv()))
+            except linux.Unsupported as error:
+                theirs.send(str(error).encode())
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(BUG_STATUS)
+        for end in (orders, reports, theirs):
+            end.close()
+        with ours:
+            if gated:
+                problem, listeners, _, _ = socket.recv_fds(ours, 1000, 1)
+                if not listeners:
+                    raise linux.Unsupported(problem.decode())
+                self.listener = listeners[0]
+
+    def order(self, order: Any) -> None:
+        self.is_busy = True
+        with suppress(BrokenPipeError):
+            self._orders.send(order)
+
+    def close(self) -> None:
+        self._orders.close()
+        self.reports.close()
+
+
+class Crew:
+    """Orphans become this process's children, so it can find and end all that it has caused."""
+
+    def __init__(self) -> None:
+        if not os.path.exists("/proc/thread-self/children"):
+            raise linux.Unsupported("it needs a Linux whose /proc lists a process's children")
+        linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
+        self._poll = select.poll()
+        self._children: dict[int, Child] = {}
+        self._listeners: set[int] = set()
+        self._spared: set[int] = set()
+
+    def start(self, setup: Setup, *, gated: bool) -> Child:
+        child = Child(setup, gated=gated)
+        self._children[child.reports.fileno()] = child
+        self._poll.register(child.reports, select.POLLIN)
+        if child.listener is None:
+            self._spared.add(child.pid)
+        else:
+            self._listeners.add(child.listener)
+            self._poll.register(child.listener, select.POLLIN)
+        return child
+
+    def exposed(self) -> list[int]:
+        """The workers, and all that they have started."""
+        return [pid for pid in linux.descendants(os.getpid()) if pid not in self._spared]
+
+    def listen(self, timeout_s: float) -> Iterator[gate.Step | tuple[Child, Any]]:
+        for descriptor, flags in self._poll.poll(max(timeout_s, 0) * 1000):
+            if descriptor in self._listeners:
+                if not flags & select.POLLIN:
+                    self._close_listener(descriptor)
+                elif step := gate.receive(descriptor):
+                    yield step
+            elif child := self._children.get(descriptor):
+                with suppress(EOFError):
+                    yield child, child.reports.recv()
+
+    def reap(self) -> Iterator[int]:
+        """The ids of the children that have ended. Each must have had cause."""
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                code = os.waitstatus_to_exitcode(ended[1])
+                if code == BUG_STATUS or -code in _CRASHES:
+                    how = signal.Signals(-code).name if code < 0 else "the traceback above"
+                    raise Failure(CLEAN, f"a process ended with {how}")
+                yield ended[0]
+
+    def bury(self, child: Child) -> Iterator[Any]:
+        """What a dead child had still to say."""
+        del self._children[child.reports.fileno()]
+        self._poll.unregister(child.reports)
+        with suppress(EOFError):
+            while child.reports.poll():
+                yield child.reports.recv()
+        child.close()
+
+    def end(self) -> None:
+        with suppress(ChildProcessError):
+            while True:
+                kill(linux.descendants(os.getpid()))
+                if not os.waitpid(-1, os.WNOHANG)[0]:
+                    time.sleep(0.001)
+        for child in list(self._children.values()):
+            list(self.bury(child))
+        for listener in list(self._listeners):
+            self._close_listener(listener)
+        self._spared.clear()
+
+    def _close_listener(self, listener: int) -> None:
+        self._poll.unregister(listener)
+        self._listeners.remove(listener)
+        os.close(listener)
+
+
+_CRASHES = (signal.SIGBUS, signal.SIGSEGV, signal.SIGABRT, signal.SIGILL)
+
+
+def kill(pids: list[int]) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)

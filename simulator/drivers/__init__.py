@@ -1,0 +1,49 @@
+"""A driver for each built-in machine, and the themes that put them to work together."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..scene import Scene
+from .authority import Authority
+from .base import Driver
+from .effects import Effects
+from .git import Git, make_project
+from .jobs import JobDriver, LoopDriver
+from .notes import Notes
+from .questions import Questions, make_vault
+from .tasks import Tasks
+from .upkeep import Copies, Upkeep
+
+Drivers = tuple[type[Driver], ...]
+
+
+class Theme(NamedTuple):
+    weight: float
+    """Its share of the rounds: less for those that start Python, Git or scrypt."""
+    workers: tuple[Drivers, ...]
+    """What each process draws its steps from."""
+    reach: int
+    """About how many different file operations its workers meet between two faults."""
+    moments: tuple[str, ...] = ()
+    """Those of `faults.MOMENTS` that it has, besides the ones that every commit has."""
+    span_s: float = 0.02
+    """A random moment is drawn from this long."""
+    prepare: Callable[[Scene], None] = lambda scene: None
+
+
+_LIGHT = (Notes, Effects)
+_KEEPING = (Notes, Upkeep)
+_ACTION = ("between a claim and its action", "between an action and its result")
+_KEY, _VIEW = "while a key moves", "inside a view's commit"
+
+THEMES = {
+    "effects": Theme(22, ((Effects,), _LIGHT, _LIGHT), 25, _ACTION),
+    "upkeep": Theme(22, (_KEEPING, _KEEPING, (*_LIGHT, Upkeep)), 35, (_KEY,)),
+    "tasks": Theme(18, ((Tasks,), (Tasks,), (Tasks, *_KEEPING)), 25, (_VIEW,), 0.04),
+    "questions": Theme(10, ((Questions,), (Questions,), _KEEPING), 35, (), 0.04, make_vault),
+    "copies": Theme(5, ((Copies,), _KEEPING, (Notes, Tasks)), 80, (_VIEW,), 0.1),
+    "git": Theme(7, ((Git,), (Git,), _KEEPING), 50, ("while the ref moves",), 0.1, make_project),
+    "jobs": Theme(4, ((JobDriver,), (JobDriver,), _KEEPING), 80, _ACTION[:1], 0.5),
+    "loops": Theme(1.5, ((LoopDriver,), (LoopDriver,), (Notes,)), 80, _ACTION[:1], 0.5),
+    "authority": Theme(3, ((Authority,), (*_LIGHT, Upkeep), (*_LIGHT, Tasks)), 30, (_KEY,), 0.05),
+}

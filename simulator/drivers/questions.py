@@ -1,0 +1,67 @@
+"""Questionnaires that a task waits for, with their tokens in an encrypted vault."""
+
+import os
+from random import Random
+
+from stateledger.services.ask import Questionnaires
+from stateledger.services.coordinator import Coordinator
+
+from ..scene import Recorded, Scene
+from .base import Driver
+from .tasks import life
+
+_TASK = "asking"
+_QUESTION = {"title": "Ship it?", "type": "single-choice", "options": ["Yes", "No"]}
+_TEMPLATE = {"topic": "Release", "questions": [_QUESTION]}
+_ANSWER = {"answers": [{"questionId": "q1", "optionId": "q1-o1"}]}
+# Only ever part of an answer URL, which nobody opens.
+_PUBLIC_URL = "https://ask.invalid"
+
+
+def make_vault(scene: Scene) -> None:
+    (key_file := scene.disk / "vault.key").write_bytes(os.urandom(32))
+    os.environ["STATELEDGER_VAULT_KEY_FILE"] = str(key_file)
+    os.environ["STATELEDGER_VAULT_DIR"] = str(scene.disk / "vault")
+
+
+class Questions(Driver):
+    most_steps = 4
+
+    def step(self, random: Random, token: str) -> None:
+        self._advance(random.choice(("url", "url", "controller", "cancel")))
+
+    def finish(self, random: Random, token: str) -> None:
+        asked = self._consumed()
+        for _ in range(2):
+            if self._consumed() == asked:
+                self._advance("url")
+        assert self._consumed() > asked, "a questionnaire does not end"
+
+    def _consumed(self) -> int:
+        if self.ledger.find("_machine", "interaction") is None:
+            return 0
+        return len(self.ledger.instances("interaction", state="consumed"))
+
+    def _advance(self, ending: str) -> None:
+        if self.ledger.find("task", _TASK) is None:
+            command, fields = life(_TASK)[0]
+            Coordinator(self.ledger).run(command, fields | {"task_id": _TASK})
+        ask, key = Questionnaires(self.ledger, public_url=_PUBLIC_URL), f"q{self._consumed()}"
+        # Again and again: that gives the same URL only while the vault still has its token.
+        asked = ask.create(_TEMPLATE, task_id=_TASK, idempotency_key=key)
+        id = asked.interaction_id
+        self.ack(Recorded("interaction", id, "create"))
+        if (result := ask.wait(id, timeout_s=0)).state != "pending":
+            if result.outcome == "answered":
+                assert result.answers == {"q1": {"optionId": "q1-o1"}}, result
+            ask.done(id)
+            self.ack(Recorded("interaction", id, "consume"))
+        elif ending == "cancel":
+            ask.cancel(id)
+            self.ack(Recorded("interaction", id, "cancel"))
+        elif ending == "url":
+            ask.answer(id, _ANSWER, answer_url=asked.answer_url)
+            self.ack(Recorded("interaction", id, "answer"))
+        else:
+            ask.answer(id, _ANSWER)
+            self.ack(Recorded("interaction", id, "answer-as-controller"))

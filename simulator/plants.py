@@ -1,0 +1,74 @@
+"""Bugs to plant in the workers, to show that the checks can fail. Each needs a fault to show."""
+
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from stateledger.engine import Error, Event, Ledger
+from stateledger.eventstore.tables import Overlay
+from stateledger.projections import Projection, views
+
+from .drivers.notes import NOTE
+from .scene import Scene
+
+
+class Plant(NamedTuple):
+    theme: str
+    sow: Callable[[Scene], None]
+
+
+def _replace(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
+    real = getattr(owner, name)
+    setattr(owner, name, lambda *arguments, **options: wrapper(real, *arguments, **options))
+
+
+def _acknowledge_early(scene: Scene) -> None:
+    """`fire` returns at once, and leaves the commit to a thread."""
+
+    def fire(real: Any, ledger: Ledger, *arguments: Any, **options: Any) -> Any:
+        def commit() -> None:
+            with suppress(Error):
+                real(ledger, *arguments, **options)
+
+        if (arguments[0], arguments[2]) != (NOTE, "add"):
+            return real(ledger, *arguments, **options)
+        threading.Thread(target=commit).start()
+        return ledger.get(*arguments[:2])
+
+    _replace(Ledger, "fire", fire)
+
+
+def _retry_after_crash(scene: Scene) -> None:
+    """`once` takes a claim whose claimant has died for an action that did not happen."""
+
+    def once(real: Any, ledger: Ledger, key: str, *arguments: Any, **options: Any) -> Any:
+        if (effect := ledger.find("effect", key)) and effect.state == "claimed":
+            with suppress(Error):
+                ledger.resolve(key, happened=False, evidence="its claimant has died")
+        return real(ledger, key, *arguments, **options)
+
+    _replace(Ledger, "once", once)
+
+
+def _stamp_early(scene: Scene) -> None:
+    """A view notes how far it has come before it commits its rows."""
+
+    def fold(real: Any, projection: Projection, events: Iterable[Event], tables: Any) -> None:
+        if not isinstance(tables, Overlay):
+            home = views.view_path(scene.ledger, projection)
+            reached = max((int(mark.suffix[1:]) for mark in home.glob("reached.*")), default=-1)
+            # It never skips a creation, so that its rows are wrong but readable.
+            events = [event for event in events if event.seq > reached or event.revision == 1]
+            if events:
+                (home / f"reached.{events[-1].seq}").touch()
+        real(projection, events, tables)
+
+    _replace(views, "_fold", fold)
+
+
+PLANTS = {
+    "early-ack": Plant("effects", _acknowledge_early),
+    "blind-retry": Plant("effects", _retry_after_crash),
+    "early-stamp": Plant("tasks", _stamp_early),
+}

@@ -1,0 +1,58 @@
+"""A short run of the crash simulator, and proof that its checks can fail."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from support import ROOT
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the simulator needs Linux")
+UNSUPPORTED = 3
+
+
+def simulate(arguments, status, **environment):
+    done = subprocess.run(
+        [sys.executable, "-m", "simulator", "--seed", "1", *arguments],
+        cwd=ROOT,
+        env=os.environ | environment,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    if done.returncode == UNSUPPORTED:
+        pytest.skip(done.stdout.splitlines()[-1])
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_every_machine_is_driven_through_faults_and_every_check_holds():
+    output = simulate(["--faults", "27"], 0)
+    assert "\n27 faults in 9 rounds\n" in output
+    assert output.endswith("Every check held after every fault.\n")
+
+
+def test_a_full_disk_is_injected_where_no_tmpfs_may_be_mounted():
+    output = simulate(
+        ["--faults", "5", "--theme", "upkeep", "--kind", "full disk", "--no-mount"], 0
+    )
+    assert "\n5 faults in 1 rounds\n" in output
+    assert "ENOSPC is injected" in output
+
+
+@pytest.mark.parametrize(
+    ("plant", "check"),
+    [
+        ("early-ack", "nothing acknowledged is lost"),
+        ("blind-retry", "no outside action ran twice"),
+        ("early-stamp", "views equal a rebuild"),
+    ],
+)
+def test_a_planted_bug_is_caught_by_its_check(plant, check, tmp_path):
+    # A run ends at its first failure, which comes within some tens of faults.
+    output = simulate(["--faults", "2000", "--plant", plant], 1, TMPDIR=str(tmp_path))
+    assert f"\nFAILED: {check}\n" in output
+    (kept,) = tmp_path.glob("simulator-failure-*")
+    assert (kept / "disk" / "ledger" / "data.mdb").exists()
