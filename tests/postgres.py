@@ -11,6 +11,8 @@ from glob import glob
 from pathlib import Path
 
 PASSWORD = "pw-7c1e94d2b6"
+PORT = 1
+"""It only names the socket. No server that a machine already has would answer to it."""
 
 
 def programs():
@@ -38,9 +40,8 @@ class Server:
         self.start()
 
     def dsn(self, database="postgres", user="owner", password=PASSWORD, host=None):
-        return (
-            f"host={host or self.home} port=5432 dbname={database} user={user} password={password}"
-        )
+        place = f"host={host or self.home} port={PORT} dbname={database}"
+        return f"{place} user={user} password={password}"
 
     def sql(self, statement, *parameters, database="postgres"):
         import psycopg
@@ -52,7 +53,7 @@ class Server:
     def start(self):
         import psycopg
 
-        options = ["-k", self.home, "-p", "5432", "-c", "listen_addresses="]
+        options = ["-k", self.home, "-p", str(PORT), "-c", "listen_addresses="]
         options += [] if self._durable else ["-F", "-c", "shared_buffers=16MB"]
         with open(self.home / "log", "ab") as log:
             self._process = subprocess.Popen(
