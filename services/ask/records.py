@@ -201,10 +201,18 @@ def require_pending(ledger: Ledger, id: str) -> Instance:
     return instance
 
 
+def open_to_answers(ledger: Ledger, id: str, *, as_controller: bool) -> Json:
+    """Gives the template. The rules decide all this again when the answer is committed."""
+    require_live(ledger)
+    if as_controller and ledger.role != "controller":
+        problem = "only the holder of its URL, or the controller, can answer a questionnaire"
+        raise Refused("forbidden", problem, role="controller")
+    return template_of(ledger, require_pending(ledger, id))
+
+
 def answer(ledger: Ledger, id: str, submission: object, token: str | None) -> None:
     """With no token, as the controller. With one, only the key holder may call this."""
-    require_live(ledger)
-    template = template_of(ledger, require_pending(ledger, id))
+    template = open_to_answers(ledger, id, as_controller=token is None)
     data = {"answers": encode(validate_submission(template, submission))}
     try:
         if token is None:

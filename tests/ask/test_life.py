@@ -84,6 +84,8 @@ def test_only_the_url_or_the_controller_answers(desk):
         agent = Questionnaires(ledger)
         with refused("forbidden"):
             agent.answer(id, desk.submission)
+        with refused("forbidden", "takes the role controller"):
+            ledger.fire("interaction", id, "answer-as-controller", {"answers": "{}"})
         for wrong in (other.answer_url, desk.token(id), ""):
             with refused("unknown_interaction"):
                 agent.answer(id, desk.submission, answer_url=wrong)

@@ -15,6 +15,7 @@ from support import COUNTER, size
 
 THREAD = {"host_id": "local", "thread_id": "worker"}
 READERS = {"list_tasks", "get_task", "get_prompt", "get_archive", "show", "history", "verify"}
+READERS |= {"ask_validate", "ask_wait", "ask_list"}
 
 
 class Agent:

@@ -1,0 +1,40 @@
+"""A question's body: paragraphs, emphasis, lists, quotes and code. Nothing in it loads or leads."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from markupsafe import Markup, escape
+
+from stateledger.eventstore.values import printable
+
+_RULES = ["blockquote", "code", "fence", "list", "backticks", "emphasis", "entity", "escape"]
+
+
+def _open_link(renderer: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
+    env.setdefault("links", []).append(tokens[index].attrs["href"])
+    return ""
+
+
+def _close_link(renderer: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
+    return _address(env["links"].pop())
+
+
+def _image(renderer: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
+    return f"{escape(tokens[index].content)}{_address(tokens[index].attrs['src'])}"
+
+
+def _address(url: object) -> str:
+    return f" ({escape(url)})" if url else ""
+
+
+# From nothing, so that a rule which a later version adds stays off.
+_PARSER = MarkdownIt("zero").enable([*_RULES, "newline", "link", "image"])
+_PARSER.add_render_rule("link_open", _open_link)
+_PARSER.add_render_rule("link_close", _close_link)
+_PARSER.add_render_rule("image", _image)
+
+
+def render(body: str) -> Markup:
+    return Markup(printable(_PARSER.render(body), keep="\n\t"))

@@ -1,0 +1,55 @@
+"""Listen, with or without a certificate, until interrupted."""
+
+import errno
+import os
+import socket
+import ssl
+from contextlib import suppress
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from stateledger.engine import Refused, Unavailable
+from stateledger.eventstore.values import printable
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Never on another port instead: the URLs that were handed out name this one."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family)
+    except (OSError, TypeError) as error:
+        number = getattr(error, "errno", None) or 0
+        why = os.strerror(number) if number > 0 else "there is no such host"
+        why = "it is in use" if number == errno.EADDRINUSE else why
+        problem = f"can't listen on {printable(host)}, port {port}: {why}"
+        raise Unavailable("port_unavailable", problem, port=port) from None
+
+
+def configure(app: ASGIApp, cert_file: str | None, key_file: str | None) -> uvicorn.Config:
+    # No access log: an answer URL is a secret.
+    config = uvicorn.Config(
+        app,
+        http="h11",
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=5,
+        ssl_certfile=cert_file,
+        ssl_keyfile=key_file,
+    )
+    try:
+        config.load()
+    except OSError as error:
+        is_unfit = isinstance(error, ssl.SSLError)
+        why = "they are not a certificate and its key, in PEM" if is_unfit else error.strerror
+        raise Refused("bad_file", f"--cert-file and --key-file: {why}", file=cert_file) from None
+    return config
+
+
+def run(config: uvicorn.Config, listener: socket.socket) -> None:
+    with suppress(KeyboardInterrupt):
+        uvicorn.Server(config).run([listener])

@@ -1,0 +1,85 @@
+"""Put a questionnaire to the person at the terminal."""
+
+import sys
+
+import click
+
+from stateledger.engine import Refused
+from stateledger.eventstore.values import printable
+from stateledger.services.ask.answers import how_many, longest_text, validate_submission
+from stateledger.services.ask.faults import Json, given
+from stateledger.services.ask.templates import SINGLE, TEXT
+
+from .output import say
+
+
+def put_questions(template: Json) -> Json:
+    """Gives the submission. Each question is put again until its answer is a good one."""
+    _tell("\n".join(filter(None, [template["topic"], template.get("intro")])))
+    answers = [answer for question in template["questions"] for answer in _put(question)]
+    while template["allowAdditionalContext"]:
+        context = _line("\nAnything else? (optional)")
+        if _accepts(template, submission := {"answers": answers, "additionalContext": context}):
+            return submission
+    return {"answers": answers}
+
+
+def _put(question: Json) -> list[Json]:
+    _tell(f"\n{question['title']}{'' if question['required'] else ' (optional)'}")
+    if "body" in question:
+        _tell(question["body"].expandtabs(4))
+    for number, option in enumerate(question.get("options", ()), 1):
+        remark = f" ({option['description']})" if "description" in option else ""
+        _tell(printable(f"  {number}. {option['label']}{remark}"))
+    if question.get("allowCustomAnswer"):
+        _tell(f"  {len(question['options']) + 1}. Something else")
+    alone = {"questions": [question], "allowAdditionalContext": False}
+    while True:
+        fields = _typed(question) if question["type"] == TEXT else _chosen(question)
+        answers = [{"questionId": question["id"]} | fields] if fields else []
+        if fields is not None and _accepts(alone, {"answers": answers}):
+            return answers
+
+
+def _typed(question: Json) -> Json:
+    text = _line(f"Your answer, in up to {longest_text(question)} characters")
+    return {"customAnswer": text} if text.strip() else {}
+
+
+def _chosen(question: Json) -> Json | None:
+    options = {str(number): each["id"] for number, each in enumerate(question["options"], 1)}
+    other = [str(len(options) + 1)] * question["allowCustomAnswer"]
+    is_single = question["type"] == SINGLE
+    picks = _line(f"Choose {how_many(question)}, by number").replace(",", " ").split()
+    if not set(picks) <= {*options, *other} or (is_single and len(picks) > 1):
+        last = len(options) + len(other)
+        _tell(f"  Give {'one number' if is_single else 'numbers'} from 1 to {last}.")
+        return None
+    ids = [options[pick] for pick in picks if pick in options]
+    picked = given(optionId=ids[0]) if ids and is_single else given(optionIds=ids or None)
+    return picked | ({"customAnswer": ""} | _typed(question) if len(ids) < len(picks) else {})
+
+
+def _accepts(template: Json, submission: Json) -> bool:
+    try:
+        validate_submission(template, submission)
+    except Refused as refused:
+        _tell(f"  This {refused.details['faults'][0]['problem']}.")
+        return False
+    return True
+
+
+def _line(prompt: str) -> str:
+    # On standard error, so that `--json` still prints one line.
+    print(f"{prompt}: ", end="", file=sys.stderr, flush=True)
+    try:
+        line = sys.stdin.readline()
+    except UnicodeDecodeError:
+        raise Refused("bad_file", "standard input is not text; nothing was recorded") from None
+    if not line:
+        raise click.UsageError("the input ended before the last question; nothing was recorded")
+    return line.rstrip("\r\n")
+
+
+def _tell(text: str) -> None:
+    say(text, file=sys.stderr)
