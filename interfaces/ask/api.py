@@ -33,9 +33,9 @@ async def create(
     try:
         check_length(request)
         if api_key is None:
-            raise Refused("bad_api_key", "this server has no API key, so it creates nothing")
+            raise Refused("bad_token", "this server has no API key, so it creates nothing")
         if not compare_digest(tokens.hash_of(_bearer(request)), tokens.hash_of(api_key)):
-            raise Refused("bad_api_key", "that is not this server's API key")
+            raise Refused("bad_token", "that is not this server's API key")
         result = await run_in_threadpool(_create, ledger, public_url, await read_body(request))
     except Error as error:
         return failure(error)

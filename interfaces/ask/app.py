@@ -56,6 +56,6 @@ def build_app(ledger: Ledger, public_url: str, api_key: str | None) -> ASGIApp:
 
 
 def _not_found(request: Request, error: Exception) -> Response:
-    missing = Refused("unknown_interaction", "there is nothing at this address")
+    missing = Refused("unknown_instance", "there is nothing at this address")
     is_api = request.scope["path"].startswith("/api/")
     return api.failure(missing) if is_api else page.failure(missing)

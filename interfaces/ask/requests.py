@@ -12,8 +12,8 @@ from stateledger.services.ask.remote import MAX_BODY_BYTES
 
 _BODY_LIMIT = "request size"
 _STATUSES = {
-    "bad_api_key": HTTPStatus.UNAUTHORIZED,
-    "unknown_interaction": HTTPStatus.NOT_FOUND,
+    "bad_token": HTTPStatus.UNAUTHORIZED,
+    "unknown_instance": HTTPStatus.NOT_FOUND,
     "erased": HTTPStatus.GONE,
     "held": HTTPStatus.SERVICE_UNAVAILABLE,
     **dict.fromkeys(["bad_template", "bad_answers"], HTTPStatus.UNPROCESSABLE_ENTITY),

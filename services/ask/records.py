@@ -72,7 +72,7 @@ def find(ledger: Ledger, id: str) -> Instance | None:
 
 def get(ledger: Ledger, id: str) -> Instance:
     if (found := find(ledger, id)) is None:
-        raise Refused("unknown_interaction", f"there is no questionnaire {show(id)}")
+        raise Refused("unknown_instance", f"there is no questionnaire {show(id)}")
     return found
 
 
@@ -82,9 +82,7 @@ def unlock(ledger: Ledger, id: str, kind: str, token: str) -> Instance:
     found = find(ledger, id) if id.isascii() and 0 < len(id) <= 256 else None
     is_right = has_token(found, kind, token)
     if found is None or not is_right:
-        raise Refused(
-            "unknown_interaction", "there is no such questionnaire, or the token is wrong"
-        )
+        raise Refused("unknown_instance", "there is no such questionnaire, or the token is wrong")
     return found
 
 

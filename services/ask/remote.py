@@ -83,7 +83,7 @@ class RemoteQuestionnaires(Asker):
 
     def _prepare(self) -> str:
         if self._api_key is None:
-            raise Refused("bad_api_key", "creating through the API takes its key: --api-key-file")
+            raise Refused("bad_token", "creating through the API takes its key: --api-key-file")
         return self._api
 
     def _start(self, id: str, template: Json, token: str, task_id: str | None) -> Status:
@@ -102,7 +102,7 @@ class RemoteQuestionnaires(Asker):
         kept = load_kept(self._vault, id)
         if kept is None or kept.home != self._api:
             problem = f"this vault holds no token for {show(id)} at {self._api}"
-            raise Refused("unknown_interaction", problem)
+            raise Refused("unknown_instance", problem)
         return kept.token
 
     def _call(

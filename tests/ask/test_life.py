@@ -87,7 +87,7 @@ def test_only_the_url_or_the_controller_answers(desk):
         with refused("forbidden", "takes the role controller"):
             ledger.fire("interaction", id, "answer-as-controller", {"answers": "{}"})
         for wrong in (other.answer_url, desk.token(id), ""):
-            with refused("unknown_interaction"):
+            with refused("unknown_instance"):
                 agent.answer(id, desk.submission, answer_url=wrong)
     public = desk.ledger.get("interaction", id).context["answer_token_hash"]
     with refused("forbidden", "system"):
@@ -185,7 +185,7 @@ def test_listing(desk):
     assert [each.state for each in desk.ask.list(after=ids[0], limit=1)] == ["cancelled"]
     with refused("unknown_state", "answered"):
         desk.ask.list(state="answerd")
-    with refused("unknown_interaction"):
+    with refused("unknown_instance"):
         desk.ask.wait("q-0")
 
 

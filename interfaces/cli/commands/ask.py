@@ -191,7 +191,7 @@ def serve(
     from stateledger.services.ask import addresses, records
     from stateledger.services.ask.remote import check_api_key
 
-    from ...ask import server
+    from ... import listening
     from ...ask.app import build_app
 
     if public_url is not None:
@@ -202,18 +202,19 @@ def serve(
         raise click.UsageError("--key-file needs --cert-file")
     api_key = check_api_key(read_text(api_key_file)) if api_key_file else None
     settings.role = "agent"  # Whatever a visitor causes, it is never the controller's act.
+    # Never another port instead: the URLs that were handed out name this one.
     port = addresses.USUAL_PORT if port is None else port
     with settings.open() as ledger:
         records.require_live(ledger)
-        with server.listen(host, port) as listener:
+        with listening.listen(host, port) as listener:
             port = listener.getsockname()[1]
             url = public_url or addresses.url_of("https" if cert_file else "http", host, port)
-            config = server.configure(build_app(ledger, url, api_key), cert_file, key_file)
+            config = listening.configure(build_app(ledger, url, api_key), cert_file, key_file)
             addresses.publish(ledger.path, url)
             settings.print(
                 {"url": url, "port": port}, f"Answers are taken at {url}\nCtrl-C stops it."
             )
-            server.run(config, listener)
+            listening.run(config, listener)
 
 
 @contextmanager

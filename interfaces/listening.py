@@ -1,4 +1,4 @@
-"""Listen, with or without a certificate, until interrupted."""
+"""What the console and the answer server share: a socket, and uvicorn on it."""
 
 import errno
 import os
@@ -14,7 +14,6 @@ from stateledger.eventstore.values import printable
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """Never on another port instead: the URLs that were handed out name this one."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family)
@@ -23,11 +22,14 @@ def listen(host: str, port: int) -> socket.socket:
         why = os.strerror(number) if number > 0 else "there is no such host"
         why = "it is in use" if number == errno.EADDRINUSE else why
         problem = f"can't listen on {printable(host)}, port {port}: {why}"
-        raise Unavailable("port_unavailable", problem, port=port) from None
+        advice = "choose another, or --port 0 for any"
+        raise Unavailable("port_unavailable", f"{problem}; {advice}", port=port) from None
 
 
-def configure(app: ASGIApp, cert_file: str | None, key_file: str | None) -> uvicorn.Config:
-    # No access log: an answer URL is a secret.
+def configure(
+    app: ASGIApp, cert_file: str | None = None, key_file: str | None = None
+) -> uvicorn.Config:
+    # No access log: every address holds a token.
     config = uvicorn.Config(
         app,
         http="h11",
