@@ -1,12 +1,12 @@
 import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from stateledger.engine import Ledger, Unavailable
+from stateledger.eventstore.extras import require_extra
 from stateledger.eventstore.text import read_text
 from stateledger.eventstore.values import printable
 
@@ -88,7 +88,7 @@ def create(
 )
 @api_options
 def wait(settings: Settings, id: str, timeout_s: float | None, **server: Any) -> None:
-    """Wait until a questionnaire is answered, has expired or is cancelled, and print the answers."""
+    """Wait until a questionnaire is answered, expires or is cancelled, and print the answers."""
     with _asker_of(settings, id, **server) as asker:
         result = asker.wait(id, timeout_s=timeout_s)
     settings.print(result, lambda: _describe_result(result))
@@ -185,9 +185,7 @@ def serve(
 
     Beyond this machine it needs HTTPS: give --cert-file, or the --public-url of a proxy.
     """
-    if not all(map(find_spec, ("jinja2", "markdown_it", "starlette", "uvicorn"))):
-        advice = "install it with: pip install 'stateledger[web]'"
-        raise Unavailable("missing_extra", f"this needs the web extra; {advice}")
+    require_extra("web", "the answer server")
     from stateledger.services.ask import addresses, records
     from stateledger.services.ask.remote import check_api_key
 
