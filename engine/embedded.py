@@ -22,6 +22,7 @@ from stateledger.eventstore.notes import sign_checkpoint
 from stateledger.eventstore.records import FORMAT_VERSION, parse_time
 from stateledger.eventstore.telemetry import log as log_event
 from stateledger.eventstore.transaction import Transaction
+from stateledger.eventstore.values import counted
 
 from . import caches
 from .acts import ROTATE, erased_by, rotation_statement
@@ -180,7 +181,9 @@ class Embedded:
         except Invalid as error:
             raise Unavailable("bad_head", f"{error.message}; run `stateledger verify`") from None
         if known and checkpoint.size < known[0].frontier.size:
-            problem = f"had {known[0].frontier.size} records and now has {checkpoint.size}"
+            problem = (
+                f"had {counted(known[0].frontier.size, 'record')} and now has {checkpoint.size}"
+            )
             raise Unavailable("bad_head", f"the ledger was rolled back: it {problem}")
         if known and checkpoint.note.is_signed_by(known[1].verifier):
             signer = known[1]

@@ -19,7 +19,7 @@ from .files import cannot_write, private_opener, sync_directory
 from .records import seq_key
 from .tables import Tables, WritableTables
 from .transaction import Transaction
-from .values import MAX_CONTENT_BYTES, MAX_INT, SPACES, bad_value, over_limit
+from .values import MAX_CONTENT_BYTES, MAX_INT, SPACES, bad_value, counted, over_limit
 
 TABLE = "content"
 SALT_BYTES = 32
@@ -97,7 +97,7 @@ class Content:
             _remove(self.body)
 
     def __repr__(self) -> str:
-        return f"<private, {self.size} bytes>"
+        return f"<private, {counted(self.size, 'byte')}>"
 
 
 class ContentStore:

@@ -12,6 +12,7 @@ from .merkle import Frontier, leaf_hash, perfect_root
 from .notes import Checkpoint
 from .records import NO_PREVIOUS, Event, decode_event, key_seq, parse_time, seq_key
 from .transaction import Transaction
+from .values import counted
 
 EVENTS = "events"
 HEAD = "head"
@@ -107,7 +108,9 @@ class Log:
             frontier.push(last)
             if frontier.root() == checkpoint.root:
                 return Head(frontier, last.hex(), parse_time(self.event(size - 1).at), self.note())
-        problem = f"its {size} records are not the {checkpoint.size} that its checkpoint signs"
+        problem = (
+            f"its checkpoint of {counted(checkpoint.size, 'record')} does not fit its {size:,}"
+        )
         raise Unavailable(
             "bad_head", f"the ledger was changed: {problem}; run `stateledger verify`"
         )

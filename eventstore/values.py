@@ -76,6 +76,11 @@ def show(value: object, width: int = 80) -> str:
     return printable(text)
 
 
+def counted(count: int, one: str, many: str | None = None) -> str:
+    """Such as "1 record" and "2 records". Give `many` where a final s won't do."""
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
 def printable(text: str, keep: str = "") -> str:
     """Escape what a terminal would obey or hide, except the characters in `keep`."""
     if text.isprintable():

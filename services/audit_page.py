@@ -16,7 +16,7 @@ from stateledger.engine.system import LEDGER
 from stateledger.engine.verification.subjects import records_around
 from stateledger.eventstore.files import cannot_write, write_atomically
 from stateledger.eventstore.text import StrPath, parse_json
-from stateledger.eventstore.values import printable, show
+from stateledger.eventstore.values import counted, printable, show
 
 from .audit import audit
 
@@ -174,7 +174,8 @@ def _verdict(report: Report, is_pinned: bool) -> _Html:
         word, text, style = "Failed", f"This ledger can't be relied on as it is.{where}", "failed"
     else:
         word, style = "Passed", "passed"
-        text = f"All {report.size:,} records are intact and signed, and follow the recorded rules."
+        size = counted(report.size, "record")
+        text = f"The history, of {size}, is intact and signed, and follows the recorded rules."
         if not is_pinned:
             word, style = "Passed, but the signer is not confirmed", "limited"
             text += " No trusted key was supplied, so anyone could have made this ledger."
@@ -270,7 +271,8 @@ def _keys(report: Report, tally: _Tally, trust: str | None) -> list[_Html]:
         (_tag("code", each.key), each.size, _time(each.at) if each.at.endswith("Z") else each.at)
         for each in report.witnesses
     )
-    past = f" {report.unwitnessed} record(s) lie past the last witnessed head."
+    unwitnessed = counted(report.unwitnessed or 0, "record lies", "records lie")
+    past = f" {unwitnessed} past the last witnessed head."
     return [
         _section(
             "Keys",

@@ -17,7 +17,7 @@ from stateledger.engine.verification.report import Witnessed
 from stateledger.eventstore.keys import WITNESS_KEY, Verifier
 from stateledger.eventstore.notes import SIZE, Checkpoint, parse_signature, pasted_lines
 from stateledger.eventstore.telemetry import log
-from stateledger.eventstore.values import show
+from stateledger.eventstore.values import counted, show
 from stateledger.eventstore.witnessed import keep_witnessed
 
 from .proofs import consistency
@@ -66,7 +66,9 @@ def _cosigned(ledger: Ledger, remote: "_Remote", head: Checkpoint) -> tuple[Chec
             if old_size > head.size:  # Another submission may have overtaken this one.
                 head = snapshot._log.checkpoint()
             if old_size > head.size:
-                problem = f"has cosigned {old_size} records, and the ledger has {head.size}"
+                problem = (
+                    f"has cosigned {counted(old_size, 'record')}, and the ledger has {head.size}"
+                )
                 raise Refused("rollback", f"{remote} {problem}: the ledger was rolled back")
             proof = consistency(snapshot, old_size, head.size, head)
         body = proof if with_rotations else replace(proof, extra=b"")

@@ -13,7 +13,7 @@ from stateledger.eventstore.errors import damaged
 from stateledger.eventstore.keys import LOG_KEY, Verifier, to_base64
 from stateledger.eventstore.notes import Checkpoint
 from stateledger.eventstore.proof_files import ProofFile
-from stateledger.eventstore.values import bad_value, show
+from stateledger.eventstore.values import bad_value, counted, show
 from stateledger.eventstore.witnessed import read_witnessed
 
 from .rotations import KeyChain, require_signature, rotations_in
@@ -63,7 +63,7 @@ def prove_consistency(ledger: Ledger, old_size: int, size: int | None = None) ->
         head = snapshot._log.checkpoint()
         size = head.size if size is None else size
         if not 0 <= old_size <= size <= head.size:
-            problem = f"must be in order, from 0 to the ledger's {head.size} records"
+            problem = f"must be in order, from 0 to the ledger's {counted(head.size, 'record')}"
             raise bad_value("sizes", f"{old_size} and {size} {problem}")
         return str(consistency(snapshot, old_size, size, head if size == head.size else None))
 
@@ -138,21 +138,21 @@ def _check_extends(
     if old.origin != head.origin:
         raise Invalid("other_ledger", f"{_KEPT} belongs to another ledger, {show(old.origin)}")
     if old.size > head.size:
-        problem = f"it has {head.size} records, and {_KEPT} has {old.size}"
+        problem = f"it has {counted(head.size, 'record')}, and {_KEPT} has {old.size}"
         raise Invalid("rollback", f"the ledger was rolled back, or the proof is old: {problem}")
     # One from before the trusted key's time is vouched for by the proof alone.
     if in_force := [key for seq, key in keys if seq < old.size]:
         require_signature(old, in_force[-1], _KEPT)
     if file.number != old.size:
-        problem = f"it starts at {file.number} records, and {_KEPT} has {old.size}"
+        problem = f"it starts at {counted(file.number, 'record')}, and {_KEPT} has {old.size}"
         raise Invalid("bad_proof", f"the proof is for another checkpoint: {problem}")
     # How many hashes are due follows from the two sizes alone.
     due = len(merkle.consistency_proof(old.size, head.size, lambda end, level: b""))
     if len(file.hashes) != due:
-        problem = f"it has {len(file.hashes)} hashes, where {due} are due"
+        problem = f"it has {counted(len(file.hashes), 'hash', 'hashes')}, and needs {due}"
         raise Invalid("bad_proof", f"the proof is cut short or is for other sizes: {problem}")
     if not extends(old.size, old.root, head, file.hashes):
-        problem = f"its first {old.size} records are not shown to be those of {_KEPT}"
+        problem = f"it is not shown to begin with the {counted(old.size, 'record')} of {_KEPT}"
         raise Invalid("rewrite", f"the ledger was rewritten, or the proof was altered: {problem}")
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from stateledger.eventstore.errors import Refused
-from stateledger.eventstore.values import clean, show
+from stateledger.eventstore.values import clean, counted, show
 
 from ..errors import bad_declaration, unknown
 from ..fields import Type
@@ -243,7 +243,7 @@ class _Translator:
         if name not in _FUNCTIONS:
             raise BadRule(unknown("function", name, _FUNCTIONS))
         if len(arguments) != FUNCTION_ARITY.get(name, 1):
-            raise BadRule(f"{name}() takes {FUNCTION_ARITY.get(name, 1)} argument(s)")
+            raise BadRule(f"{name}() takes {counted(FUNCTION_ARITY.get(name, 1), 'argument')}")
         if name == "get":
             self.require_visible(name)
         return f"{name}(s, {', '.join(map(self.visit, arguments))})"

@@ -9,7 +9,7 @@ from stateledger.eventstore.content import Entry, Reference
 from stateledger.eventstore.errors import Error, Invalid
 from stateledger.eventstore.records import canonical, encode, key_seq
 from stateledger.eventstore.transaction import Transaction
-from stateledger.eventstore.values import show
+from stateledger.eventstore.values import counted, show
 
 from .. import caches
 from ..decision import Step
@@ -74,7 +74,7 @@ class CacheCheck:
         if self._fault is None:
             for table in (log.HEAD, *caches.CACHES):
                 if extra := self._tables.count(table) - self._counts[table]:
-                    self._note(table, f"has {extra} row(s) that no record accounts for")
+                    self._note(table, f"has {counted(extra, 'row')} that no record accounts for")
         if self._fault is not None:
             raise self._fault
 

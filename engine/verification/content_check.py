@@ -6,6 +6,7 @@ from itertools import chain
 from stateledger.eventstore.content import Reference, matches
 from stateledger.eventstore.errors import Invalid
 from stateledger.eventstore.records import Event
+from stateledger.eventstore.values import counted
 
 from .. import caches
 from ..acts import erased_by
@@ -58,15 +59,14 @@ class ContentCheck:
         if self._absent:
             report.not_checked.append("private content that was erased during the verification")
         if self.lingering:
-            where = f"its bytes are still there ({self.lingering})"
+            where = f"its bytes are still there ({counted(self.lingering, 'piece')})"
             report.not_checked.append(f"that erased content is gone: {where}")
+        pieces = counted(self._pieces, "piece")
         if self._why_unchecked and self._pieces:
-            report.not_checked.append(f"private content: {self._why_unchecked} ({self._pieces})")
+            report.not_checked.append(f"private content: {self._why_unchecked} ({pieces})")
         elif self._pieces:
             erased = f", of which {self._erased} erased on record" if self._erased else ""
-            report.checked.append(
-                f"private content against its commitments ({self._pieces}{erased})"
-            )
+            report.checked.append(f"private content against its commitments ({pieces}{erased})")
 
     def _look_up(self, reference: Reference) -> None:
         chunks = iter(self._stored(reference))  # In a ledger, this also checks the index.

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from stateledger.eventstore.errors import Invalid, Refused
 from stateledger.eventstore.keys import LOG_KEY, Verifier
 from stateledger.eventstore.notes import Checkpoint
-from stateledger.eventstore.values import bad_value, show
+from stateledger.eventstore.values import bad_value, counted, show
 
 from ..machine import Machine
 from .quorum import Quorum
@@ -35,7 +35,7 @@ class Policy:
 
     def check_trust(self, report: Report) -> None:
         for parent in report.forked_from:
-            claim = f"its first {parent.size} records are those of {show(parent.origin)}"
+            claim = f"it begins with {counted(parent.size, 'record')} of {show(parent.origin)}"
             report.not_checked.append(f"that {claim}: it is a fork, and only says so")
         if self.trust is None:
             report.not_checked.append("whose ledger this is: key not pinned (--trust)")
@@ -54,8 +54,8 @@ class Policy:
     def check_since(self, report: Report, roots: dict[int, bytes]) -> None:
         if self.since is not None:
             _check_extends(report, roots, self.since, _KEPT)
-            size = self.since.size
-            report.checked.append(f"that it extends the kept checkpoint of {size} records")
+            size = counted(self.since.size, "record")
+            report.checked.append(f"that it extends the kept checkpoint of {size}")
         elif not self.quorum.needed:
             report.not_checked.append("a rewrite or rollback by the key's holder (--since)")
 
@@ -79,10 +79,10 @@ class Policy:
         report.witnesses = self.quorum.cosigners(evidence)
         size = self.quorum.size_reached(report.witnesses)
         report.unwitnessed = report.size - size
-        count = f"{self.quorum.needed} of {len(self.quorum.keys)} witnesses"
-        report.checked.append(f"that {count} cosigned its first {size} records")
+        count = f"{self.quorum.needed} of {counted(len(self.quorum.keys), 'witness', 'witnesses')}"
+        report.checked.append(f"that {count} cosigned it at {counted(size, 'record')}")
         if report.unwitnessed:
-            past = f"the {report.unwitnessed} record(s) past the last witnessed head"
+            past = f"the {counted(report.unwitnessed, 'record')} past the last witnessed head"
             report.not_checked.append(f"a rewrite or rollback of {past}")
 
 
@@ -104,10 +104,10 @@ def _check_extends(report: Report, roots: dict[int, bytes], earlier: Checkpoint,
     if not is_signed and any(map(earlier.note.signatures_of, keys)):
         raise Invalid("bad_signature", f"{what}'s signature is not valid")
     if earlier.size > report.size:
-        problem = f"it has {report.size} records, and {what} has {earlier.size}{caveat}"
+        problem = f"it has {counted(report.size, 'record')}, and {what} has {earlier.size}{caveat}"
         raise Invalid("rollback", f"the ledger was rolled back: {problem}")
     if earlier.root != roots[earlier.size]:
-        problem = f"its first {earlier.size} records are not those of {what}{caveat}"
+        problem = f"it does not begin with the {counted(earlier.size, 'record')} of {what}{caveat}"
         raise Invalid("rewrite", f"the ledger was rewritten: {problem}")
     if not is_signed:
         raise Invalid("bad_signature", f"{what} is signed by no key of this ledger")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from stateledger.eventstore.errors import Invalid
 from stateledger.eventstore.keys import WITNESS_KEY, Verifier
 from stateledger.eventstore.notes import Checkpoint
-from stateledger.eventstore.values import bad_value
+from stateledger.eventstore.values import bad_value, counted
 
 from ..errors import listing
 from .report import Witnessed
@@ -41,6 +41,6 @@ class Quorum:
         if len(cosigners) < self.needed:
             present = {each.key for each in cosigners}
             absent = listing(key.name for key in self.keys if str(key) not in present)
-            problem = f"{len(cosigners)} of the {self.needed} witnesses needed have cosigned it"
+            problem = f"it has {counted(len(cosigners), 'cosignature')}, and needs {self.needed}"
             raise Invalid("not_witnessed", f"{problem}; there is no cosignature of {absent}")
         return sorted(each.size for each in cosigners)[-self.needed]

@@ -21,7 +21,7 @@ from stateledger.eventstore.records import (
     is_time,
 )
 from stateledger.eventstore.text import parse_json
-from stateledger.eventstore.values import MAX_RECORD_BYTES, check_id, printable, show
+from stateledger.eventstore.values import MAX_RECORD_BYTES, check_id, counted, printable, show
 
 from ..acts import FORK, check_act
 from ..catalog import Declared, find_program
@@ -244,7 +244,9 @@ class Replay:
             raise Invalid("bad_checkpoint", f"the checkpoint {problem}")
         if size != checkpoint.size:
             what = "the tail was cut" if size < checkpoint.size else "the tail is not signed"
-            problem = f"there are {size} records, and the checkpoint signs {checkpoint.size}"
+            problem = (
+                f"it has {counted(size, 'record')}, and the checkpoint signs {checkpoint.size}"
+            )
             raise Invalid("bad_size", f"{what}: {problem}", min(size, checkpoint.size))
         if not checkpoint.note.is_signed_by(Verifier.parse(own.context["key"])):
             raise Invalid(

@@ -9,7 +9,7 @@ import click
 from stateledger.engine.verification.cap import MAX_MEMORY_MIB, TIMEOUT_S
 from stateledger.engine.verification.report import Witnessed
 from stateledger.eventstore.text import read_text
-from stateledger.eventstore.values import printable
+from stateledger.eventstore.values import counted, printable
 
 from .inputs import Function
 from .output import write_bytes
@@ -58,7 +58,9 @@ def policy_options(function: Function) -> Function:
 
 
 def describe_witnesses(witnesses: Sequence[Witnessed]) -> list[str]:
-    return [f"  {each.name} cosigned {each.size} records at {each.at}" for each in witnesses]
+    return [
+        f"  {each.name} cosigned {counted(each.size, 'record')} at {each.at}" for each in witnesses
+    ]
 
 
 def print_signed(text: str) -> None:

@@ -11,7 +11,7 @@ import msgspec
 
 from stateledger.engine import Instance
 from stateledger.engine.refusals import name_of
-from stateledger.eventstore.values import printable, show
+from stateledger.eventstore.values import counted, printable, show
 
 _is_unread = False
 
@@ -102,8 +102,9 @@ def describe_payload(data: dict[str, Any]) -> str:
 
 
 def _brief(value: Any) -> str:
-    if isinstance(value, dict) and value.keys() == {"commitment", "size"}:
-        return f"<private, {value['size']} bytes>"
+    is_shaped = isinstance(value, dict) and value.keys() == {"commitment", "size"}
+    if is_shaped and type(value["size"]) is int:
+        return f"<private, {counted(value['size'], 'byte')}>"
     return show(value, 60)
 
 

@@ -18,7 +18,7 @@ from starlette.types import ASGIApp
 from stateledger.engine import Error, Refused
 from stateledger.engine.errors import unknown
 from stateledger.engine.system import LEDGER, LEDGER_ID
-from stateledger.eventstore.values import printable, show
+from stateledger.eventstore.values import counted, printable, show
 
 from . import instance_page, ledger_pages, task_pages
 from .gate import Gate
@@ -124,6 +124,7 @@ def _templates() -> jinja2.Environment:
     )
     templates.globals["link"] = link
     templates.filters |= {"show": show, "json": _as_json, "thousands": "{:,}".format}
+    templates.filters["counted"] = counted
     templates.tests["private"] = lambda value: isinstance(value, Private)
     return templates
 

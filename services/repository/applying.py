@@ -6,7 +6,7 @@ from typing import Any
 
 from stateledger.engine import Event, Instance, Ledger, Refused
 from stateledger.engine.errors import listing
-from stateledger.eventstore.values import show
+from stateledger.eventstore.values import counted, show
 from stateledger.machines.repository import ID
 
 from ..key_holder import record_finding
@@ -41,7 +41,7 @@ def _explain_refusal(changeset: Instance, view: Instance, event: Event) -> None:
     records.require_active(view)
     if count := changeset.context["violation_count"]:
         violations = event.data["violations"]
-        lines = [f"{name} can't be applied: it has {count} violation(s)"]
+        lines = [f"{name} can't be applied: it has {counted(count, 'violation')}"]
         lines += (f"{show(each['path'], 300)}: {each['reason']}" for each in violations[:20])
         raise Refused("violations", "\n  ".join(lines), violations=violations)
     if not changeset.context["change_count"]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from stateledger.engine import Error, Event, Instance, Invalid, Ledger, Report, Unavailable
 from stateledger.engine.system import CATALOG, LEDGER
 from stateledger.eventstore.exports import Export
-from stateledger.eventstore.values import printable, show
+from stateledger.eventstore.values import counted, printable, show
 from stateledger.machines import shipped
 from stateledger.machines.repository import ID
 
@@ -99,7 +99,8 @@ class GitCheck:
             why = absent if error.code == "no_repository" else error.message
             report.not_checked.append(f"{self.topic}: {why}")
             return
-        report.checked.append(f"{len(self._applied)} trusted commit(s) against their changesets")
+        commits = counted(len(self._applied), "trusted commit")
+        report.checked.append(f"each apply against its changeset ({commits})")
 
     def _check_ref(self, git: Git, repository: dict[str, Any], seq: int, report: Report) -> None:
         head, pending = repository["head"], repository["pending"]

@@ -58,7 +58,10 @@ def test_a_user_who_may_only_read_the_log(ledger, forger, tmp_path, monkeypatch)
     )
     try:
         report = verify(path)
-        assert report.ok and "private content: this user may not read it (1)" in report.not_checked
+        assert (
+            report.ok
+            and "private content: this user may not read it (1 piece)" in report.not_checked
+        )
         with pytest.raises(Unavailable) as caught:
             rebuild(path)
         assert caught.value.code == "read_only"

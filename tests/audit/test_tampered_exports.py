@@ -282,11 +282,11 @@ def test_the_page_of_a_pass(scene, ledger, tmp_path):
     page = Page(file)
     assert page.is_inert()
     for words in (
-        "Passed All 17 records",
+        "Passed The history, of 17 records",
         scene.genesis,
         "retired, supplied by the auditor",
         f"{scene.witness} 12",
-        "5 record(s) lie past",
+        "5 records lie past",
         f"Since send {shown} 13",
         f"review pr 1 {shown}",
         "send sent 1 send uncertain 1",

@@ -153,7 +153,7 @@ def test_an_export_without_content(secrets, tmp_path):
     restore(source, tmp_path / "live", key_file=key_file, erase_missing=True)
     with Ledger.open(tmp_path / "live") as live:
         live.fire("counter", "ann", "add", {"secret": "new"})
-        assert "(4, of which 3 erased on record)" in str(live.verify().checked)
+        assert "(4 pieces, of which 3 erased on record)" in str(live.verify().checked)
     rebuild(tmp_path / "live")
     assert verify(tmp_path / "live").ok
 

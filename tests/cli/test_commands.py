@@ -131,7 +131,7 @@ def test_long_work_shows_progress_on_a_terminal_only(here):
     process = subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=device, env=os.environ | {"TERM": "xterm"}
     )
-    assert process.communicate()[0].startswith(b"OK: 4204 records")
+    assert process.communicate()[0].startswith(b"OK: 4,204 records")
     os.set_blocking(terminal, False)
     assert b"Verifying" in os.read(terminal, 65536)
     os.close(terminal)

@@ -115,6 +115,9 @@ READS = {
     "serve --trust": Read("key", "serve --port 0 --trust @", until=SERVE),
     "serve --since": Read("kept", "serve --port 0 --since @", SPACED, until=SERVE),
     "serve --witness": Read("witness", "serve --port 0 --witness @", until=SERVE),
+    "shared join --trust": Read(
+        "key", "shared join --dsn-env NO_SUCH_VARIABLE --trust @", until="services.shared.join"
+    ),
     "start --input": Read("author.json", "start review new --input @"),
     "start --private": Read("prose", "start door d --private code=@", is_verbatim=True),
     "summary set --input": Read("prose", "summary set a.py --input @"),
@@ -131,8 +134,7 @@ READS = {
         "key", "witness serve w --trust @", until="services.witness.Witness.__init__"
     ),
     "witness submit --witness": Read(
-        "witness", "witness submit http://witness.invalid --witness @",
-        until="services.cosigning.submit",
+        "witness", "witness submit no-url --witness @", until="services.witness.submit"
     ),
 }  # fmt: skip
 

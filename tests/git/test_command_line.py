@@ -30,7 +30,7 @@ def test_the_whole_round(untracked, tmp_path, monkeypatch):
     cli_json("summary", "set", "src/a.py", "--input", "-", input="设置\r\n".encode("utf-16"))
     assert cli("summary", "get", "src/a.py").stdout == "src/a.py: exact\n  设置\n"
     assert [each["path"] for each in cli_json("files", "设置")["files"]] == ["src/a.py"]
-    assert "1 trusted commit(s) against their changesets" in cli_json("verify")["checked"]
+    assert "each apply against its changeset (1 trusted commit)" in cli_json("verify")["checked"]
 
 
 def test_bad_repositories_change_nothing(make_project, untracked, tmp_path):

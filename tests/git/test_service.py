@@ -34,4 +34,7 @@ def test_a_round_through_the_service(untracked, tmp_path, monkeypatch):
         finally:
             service.kill()
     assert untracked.trusted_files().items() >= files.items()
-    assert "1 trusted commit(s) against their changesets" in audit(untracked.ledger.path).checked
+    assert (
+        "each apply against its changeset (1 trusted commit)"
+        in audit(untracked.ledger.path).checked
+    )

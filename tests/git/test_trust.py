@@ -184,7 +184,9 @@ def test_an_absent_repository_is_said_and_a_moved_one_is_followed(project, tmp_p
     assert "absent" in show_changeset(project.ledger, id)["diff"]
     track_repository(project.ledger, project.path)
     assert apply_changeset(project.ledger, id)["commit"] == project.id()
-    assert "1 trusted commit(s) against their changesets" in audit(project.ledger.path).checked
+    assert (
+        "each apply against its changeset (1 trusted commit)" in audit(project.ledger.path).checked
+    )
     assert "the Git repository" in project.ledger.verify().not_checked
 
 
@@ -198,7 +200,7 @@ def test_an_apply_during_verification_or_after_an_export_is_no_fault(project, tm
 
     report = audit(project.ledger.path, progress=apply_meanwhile)
     assert not ids
-    assert "0 trusted commit(s) against their changesets" in report.checked
+    assert "each apply against its changeset (0 trusted commits)" in report.checked
     report = audit(tmp_path / "export")
     assert report.ok
     assert any("moved on" in each for each in report.not_checked)

@@ -35,14 +35,16 @@ def test_content_of_every_size_reads_back_and_verifies(ledger, counter, tmp_path
         for given in (body, io.BytesIO(raw)):
             seq = counter(given).seq
             assert ledger.content(seq, "secret") == raw
-    assert "private content against its commitments (12)" in ledger.verify().checked
+    assert "private content against its commitments (12 pieces)" in ledger.verify().checked
     assert list(ledger.path.rglob("staged*")) == []
     ledger.export(tmp_path / "with", content=True)
-    assert "private content against its commitments (12)" in verify(tmp_path / "with").checked
+    assert (
+        "private content against its commitments (12 pieces)" in verify(tmp_path / "with").checked
+    )
     ledger.export(tmp_path / "without")
     report = verify(tmp_path / "without")
     assert report.ok
-    assert "private content: the export leaves it out (12)" in report.not_checked
+    assert "private content: the export leaves it out (12 pieces)" in report.not_checked
 
 
 def test_the_log_holds_only_a_salted_commitment(ledger, counter):
@@ -151,7 +153,7 @@ def test_a_follow_up_is_handed_private_content(ledger):
     ledger.start("relay", "first")
     ledger.fire("relay", "first", "pass", {"text": SECRET})
     assert ledger.content(ledger.get("relay", "next").seq, "text") == SECRET.encode()
-    assert "private content against its commitments (1)" in ledger.verify().checked
+    assert "private content against its commitments (1 piece)" in ledger.verify().checked
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import click
 
-from stateledger.eventstore.values import printable
+from stateledger.eventstore.values import counted, printable
 
 from ..settings import Settings, subcommand
 
@@ -25,5 +25,5 @@ def command(settings: Settings, directory: str, with_key: bool | None) -> None:
     with settings.open(readonly=True) as ledger:
         size = backup(ledger, directory, with_key=with_key)
     key = "with" if with_key else "without"
-    text = f"Backed up {size} records to {printable(directory)}, {key} the signing key."
+    text = f"Backed up {counted(size, 'record')} to {printable(directory)}, {key} the signing key."
     settings.print({"size": size, "path": directory, "with_key": with_key}, text)

@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from stateledger.eventstore.values import printable
+from stateledger.eventstore.values import counted, printable
 
 from ..output import table
 from ..repository import reading
@@ -57,6 +57,9 @@ def _describe(changeset: dict[str, Any]) -> str:
     lines.append(table(None, rows, "  ") or "  no changes")
     if count := changeset["violation_count"]:
         listed = [(each["path"], each["reason"]) for each in changeset["violations"]]
-        lines += [f"It can't be applied, for {count} violation(s):", table(None, listed, "  ")]
+        lines += [
+            f"It can't be applied, for {counted(count, 'violation')}:",
+            table(None, listed, "  "),
+        ]
         lines += [f"  and {count - len(listed)} more"] if count > len(listed) else []
     return "\n".join(lines)

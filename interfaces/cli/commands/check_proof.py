@@ -7,6 +7,7 @@ import msgspec
 from stateledger.engine import Refused
 from stateledger.eventstore.keys import to_base64
 from stateledger.eventstore.text import parse_json
+from stateledger.eventstore.values import counted
 
 from ..evidence import KEY, describe_witnesses, witness_options
 from ..inputs import read_input
@@ -61,15 +62,14 @@ def _readable(record: bytes) -> Any:
 
 
 def _describe(proven: "Proven", record: Any) -> str:
-    head = f"{proven.origin} at {proven.size} records, root {proven.root}"
-    if proven.seq is None:
-        lines = [f"OK: {head}, extends the kept checkpoint of {proven.old_size} records"]
+    head = f"{proven.origin} at {counted(proven.size, 'record')}, root {proven.root}"
+    if proven.old_size is not None:
+        lines = [f"OK: {head}, extends the kept checkpoint of {counted(proven.old_size, 'record')}"]
     else:
         lines = [f"OK: record {proven.seq} is in {head}"]
     if rotations := len(proven.keys) - 1:
-        lines.append(
-            f"  signed, {rotations} rotation(s) after the trusted key, by {proven.keys[-1]}"
-        )
+        when = f"{counted(rotations, 'rotation')} after the trusted key"
+        lines.append(f"  signed, {when}, by {proven.keys[-1]}")
     lines += describe_witnesses(proven.witnesses)
     if proven.seq is not None:
         lines.append(json.dumps(record, ensure_ascii=False, indent=2))

@@ -1,6 +1,7 @@
 import click
 
 from stateledger.engine.refusals import name_of
+from stateledger.eventstore.values import counted
 
 from ..settings import Settings, subcommand
 
@@ -17,5 +18,6 @@ def command(settings: Settings, machine: str, id: str, reason: str) -> None:
     with settings.open() as ledger:
         count = ledger.erase(machine, id, reason=reason)
     name = name_of(machine, id)
-    done = f"Erased {count} piece(s) of private content of {name}. Earlier backups still hold them."
+    done = f"Erased {counted(count, 'piece')} of private content of {name}"
+    done += ", but not from earlier backups."
     settings.print({"erased": count}, done if count else f"{name} has no private content to erase.")

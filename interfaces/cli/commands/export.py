@@ -1,6 +1,6 @@
 import click
 
-from stateledger.eventstore.values import printable
+from stateledger.eventstore.values import counted, printable
 
 from ..settings import Settings, subcommand
 
@@ -16,5 +16,7 @@ def command(settings: Settings, directory: str, content: bool) -> None:
     with settings.open(readonly=True) as ledger:
         size = ledger.export(directory, content=content)
     private = "with" if content else "without"
-    text = f"Exported {size} records to {printable(directory)}, {private} private content."
+    text = (
+        f"Exported {counted(size, 'record')} to {printable(directory)}, {private} private content."
+    )
     settings.print({"size": size, "path": directory, "content": content}, text)

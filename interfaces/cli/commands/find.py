@@ -1,7 +1,7 @@
 import click
 
 from stateledger.engine.refusals import name_of
-from stateledger.eventstore.values import printable
+from stateledger.eventstore.values import counted, printable
 
 from ..output import describe_move, to_the_second
 from ..settings import Settings, subcommand
@@ -29,7 +29,7 @@ def command(settings: Settings, machine: str, rule: str, id: str | None) -> None
             f"  {found.values}",
         ]
     else:
-        lines = [f"The rule holds after none of the {found.searched} event(s)."]
+        lines = [f"The rule never holds, in {counted(found.searched, 'event')}."]
         if found.errors:
             lines.append(f"It gave no value after {found.errors}, first at {found.first_error}")
         if found.hint:

@@ -1,6 +1,6 @@
 import click
 
-from stateledger.eventstore.values import printable
+from stateledger.eventstore.values import counted, printable
 
 from ..output import progress_bar
 from ..settings import Settings, subcommand
@@ -24,6 +24,8 @@ def command(settings: Settings, directory: str, at: str | None, origin: str | No
         f"Its verifier key: {forked.key}",
     ]
     if forked.erased:
-        lines.append(f"{forked.erased} piece(s) of private content are gone, and erased on record.")
+        lines.append(
+            f"Erased on record, as gone: {counted(forked.erased, 'piece')} of private content."
+        )
     lines.append("Effects, jobs and Git applies are off in it until `stateledger resume`.")
     settings.print(forked, "\n".join(map(printable, lines)))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from stateledger.eventstore.text import parse_json
-from stateledger.eventstore.values import printable
+from stateledger.eventstore.values import counted, printable
 
 from ..inputs import limit_option
 from ..output import more_after, paged, say, table, to_the_second, write_bytes
@@ -34,7 +34,7 @@ def _report(settings: Settings, status: "Status") -> None:
         "prompt committed": "yes" if status.prompt_committed else "no",
         "error": status.error,
         "exit status": status.exit_status,
-        "answer": status.size if status.size is None else f"{status.size:,} bytes",
+        "answer": status.size if status.size is None else counted(status.size, "byte"),
         "next": status.advice or (status.next_poll_ms and f"ask in {status.next_poll_ms} ms"),
     }
     rows = table(None, (row for row in facts.items() if row[1] is not None), "  ")
@@ -130,7 +130,7 @@ def result(settings: Settings, id: str) -> None:
     elif found.text is not None:
         say(found.text.replace("\r\n", "\n").removesuffix("\n").expandtabs())
     else:
-        say(f"{found.size:,} bytes, SHA-256 {found.sha256}, in\n{printable(found.path)}")
+        say(f"{counted(found.size, 'byte')}, SHA-256 {found.sha256}, in\n{printable(found.path)}")
 
 
 @subcommand("ack", writes=True, group=command)

@@ -20,7 +20,7 @@ def command(settings: Settings) -> None:
         }
         for machine in machines
     ]
-    rows = ((m.name, m.version, m.digest[:12], shortened(", ".join(m.states))) for m in machines)
+    rows = ((m.name, m.version, m.digest[:16], shortened(", ".join(m.states))) for m in machines)
     nothing = (
         "None is declared. Run `stateledger declare FILE`, or `stateledger declare --shipped NAME`"
         f"\nfor a built-in one: {', '.join(built_in)}."

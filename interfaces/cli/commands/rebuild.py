@@ -1,3 +1,4 @@
+from stateledger.eventstore.values import counted
 from stateledger.services.audit import rebuild
 
 from ..output import progress_bar
@@ -12,4 +13,4 @@ def command(settings: Settings) -> None:
     """
     with progress_bar("Rebuilding") as progress:
         size = rebuild(settings.path, progress=progress)
-    settings.print({"size": size}, f"Rebuilt the caches and views from {size} records.")
+    settings.print({"size": size}, f"Rebuilt the caches and views from {counted(size, 'record')}.")

@@ -5,7 +5,7 @@ import msgspec
 
 from stateledger.engine import Machine
 from stateledger.engine.refusals import name_of
-from stateledger.eventstore.values import printable, show
+from stateledger.eventstore.values import counted, printable, show
 
 from ..inputs import limit_option
 from ..output import describe_payload, json_line, progress_bar, say
@@ -46,7 +46,7 @@ def command(settings: Settings, files: list[str], versions: list[int], limit: in
         settings.print(comparison, lambda: _describe(comparison, limit))
         return
     if settings.as_json:
-        error = f"{len(comparison.divergences)} instance(s) diverge"
+        error = _verdict(len(comparison.divergences))
         failure = {"ok": False, "error": error, "code": "diverged"}
         json_line(failure | msgspec.structs.asdict(comparison))
     else:
@@ -67,10 +67,14 @@ def _describe(comparison: "Comparison", limit: int) -> str:
         for name, versions in comparison.replaced.items()
         if versions
     )
-    verdict = f"{count} instance(s) diverge" if count else "No divergence"
-    lines.append(f"{verdict}, in {comparison.commands} command(s) recorded under {replaced}.")
+    commands = counted(comparison.commands, "command")
+    lines.append(f"{_verdict(count)}, in {commands} recorded under {replaced}.")
     lines += (f"Not checked: {each}" for each in comparison.not_checked)
     return "\n".join(map(printable, lines))
+
+
+def _verdict(count: int) -> str:
+    return counted(count, "instance diverges", "instances diverge") if count else "No divergence"
 
 
 def _outcome(outcome: "Outcome", other: "Outcome", with_follow_ups: bool) -> str:

@@ -5,7 +5,7 @@ import click
 
 from stateledger.engine import Refused
 from stateledger.eventstore.exports import KEY_FILE
-from stateledger.eventstore.values import printable
+from stateledger.eventstore.values import counted, printable
 
 from ..evidence import policy_options
 from ..inputs import read_input
@@ -52,7 +52,7 @@ def command(
             progress=progress,
             **options,
         )
-    lines = [f"Restored {done.size} records of {done.origin} to {printable(path)}."]
+    lines = [f"Restored {counted(done.size, 'record')} of {done.origin} to {printable(path)}."]
     if done.content_missing:
         fate = "recorded as erased" if done.writable else "can't be read here"
         lines.append(f"Private content that the export left out ({done.content_missing}): {fate}.")

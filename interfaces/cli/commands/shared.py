@@ -3,7 +3,7 @@ from shlex import quote
 import click
 
 from stateledger.engine import Refused
-from stateledger.eventstore.values import printable
+from stateledger.eventstore.values import counted, printable
 
 from ..evidence import KEY
 from ..output import progress_bar
@@ -33,7 +33,7 @@ def publish(settings: Settings, dsn_env: str) -> None:
     with progress_bar("Verifying") as progress:
         done = shared.publish(settings.path, dsn_env=dsn_env, progress=progress)
     lines = [
-        f"Published {done.size} records of {done.origin}. On another host, run:",
+        f"Published {counted(done.size, 'record')} of {done.origin}. On another host, run:",
         f"stateledger shared join --dsn-env {dsn_env} --trust {quote(done.key)}",
     ]
     settings.print(done, "\n".join(lines))
@@ -52,7 +52,7 @@ def join(settings: Settings, dsn_env: str, trust: str) -> None:
     done = shared.join(settings.path, dsn_env=dsn_env, trust=trust)
     key_file = printable(str(settings.path / "private" / "signing.key"))
     lines = [
-        f"Joined {done.origin}: verified {done.size} records, root {done.root}",
+        f"Joined {done.origin}: verified {counted(done.size, 'record')}, root {done.root}",
         f"It is a read-only mirror. To let it write, copy the signing key to {key_file}",
     ]
     settings.print(done, "\n".join(lines))
@@ -67,4 +67,6 @@ def check(settings: Settings) -> None:
     from stateledger.services import shared
 
     done = shared.check(settings.path)
-    settings.print(done, f"OK: the database holds these {done.size} records, root {done.root}")
+    settings.print(
+        done, f"OK: the database holds the same {counted(done.size, 'record')}, root {done.root}"
+    )

@@ -5,6 +5,7 @@ import msgspec
 
 from stateledger.engine import Machine, Report, Unavailable
 from stateledger.engine.shared.marks import is_replica
+from stateledger.eventstore.values import counted
 from stateledger.machines import shipped, shipped_names
 from stateledger.services.audit import audit
 
@@ -83,11 +84,12 @@ def _pinned_by(argument: str) -> list[Machine]:
 
 def _describe(report: Report) -> str:
     rows = [(d.name, f"version {d.version}", d.digest[:16], d.status) for d in report.definitions]
-    lines = [f"OK: {report.size} records of {report.origin}, root {report.root}"]
+    lines = [f"OK: {counted(report.size, 'record')} of {report.origin}, root {report.root}"]
     lines += ["Definitions:", table(None, rows, "  ")] if rows else []
     if report.unwitnessed is not None:
         lines += ["Witnesses:", *describe_witnesses(report.witnesses)]
-        lines.append(f"  {report.unwitnessed} record(s) lie past the last witnessed head")
+        past = counted(report.unwitnessed, "record lies", "records lie")
+        lines.append(f"  {past} past the last witnessed head")
     lines += ["Checked:", *(f"  {each}" for each in report.checked)]
     if report.not_checked:
         lines += ["Not checked:", *(f"  {each}" for each in report.not_checked)]

@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from stateledger.eventstore.values import printable
+from stateledger.eventstore.values import counted, printable
 
 from ..output import shortened, table
 from ..repository import reading
@@ -43,7 +43,7 @@ def create(settings: Settings, out: str, read: list[str], write: list[str]) -> N
         raise click.UsageError("give --out a directory, and --read or --write a path")
     with settings.open() as ledger:
         view = create_view(ledger, out, read=read, write=write)
-    settings.print(view, f"{_describe(view)}\n{view['file_count']} file(s) copied")
+    settings.print(view, f"{_describe(view)}\n{counted(view['file_count'], 'file')} copied")
 
 
 @subcommand("revoke", writes=True, group=command)
