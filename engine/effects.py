@@ -62,6 +62,7 @@ class Effects:
     def __init__(self, ledger: "Ledger") -> None:
         self._ledger = ledger
         self._is_declared = False
+        self._version: int | None = None
 
     def once(
         self,
@@ -76,10 +77,11 @@ class Effects:
         arguments = _encode_arguments(args)
         check_accepts(action, "action", args)
         check_accepts(reconcile, "reconcile", args)
-        if not self._check_declared():
+        if self._version is None:
             from .system.effect import MACHINE
 
             ensure_declared(self._ledger, [MACHINE])
+            self._version = MACHINE.version
         lock = self._lock(key)
         try:
             while True:
@@ -293,7 +295,7 @@ class Effects:
         ledger, is_new = self._ledger, trigger == CREATE
         command = Command(
             "start" if is_new else "fire", EFFECT, key, trigger, data, ledger.actor, ledger.role,
-            1 if is_new else None, revision,
+            self._version if is_new else None, revision,
         )  # fmt: skip
         return ledger._run(command)
 

@@ -23,6 +23,7 @@ class Machine:
     """
 
     _is_system = False
+    _earlier: Sequence["Machine"] = ()
     not_carried: Sequence[str] = ()
     """After `from_transitions`: each callback, and all else, that a declaration can't hold."""
 

@@ -4,23 +4,33 @@ import pkgutil
 from importlib import import_module
 
 from stateledger.engine import Ledger, Machine, Refused
-from stateledger.engine.builtin import ensure_declared
+from stateledger.engine.builtin import ensure_declared, is_release, releases
 from stateledger.engine.errors import unknown
 
-__all__ = ["declare_shipped", "shipped", "shipped_names"]
+__all__ = ["declare_shipped", "shipped", "shipped_names", "shipped_versions"]
 
 
 def shipped_names() -> list[str]:
+    """The names of the built-in machines."""
     modules = pkgutil.iter_modules(__path__)
     return sorted(module.name for module in modules if not module.name.startswith("_"))
 
 
 def shipped(name: str) -> Machine:
-    """The built-in machine of this name."""
+    """The built-in machine of this name, in its newest version."""
     if name not in shipped_names():
         raise Refused("unknown_machine", unknown("built-in machine", name, shipped_names()))
     machine: Machine = import_module(f"{__name__}.{name}").MACHINE
     return machine
+
+
+def shipped_versions() -> list[Machine]:
+    """Every released version of every built-in machine: what `--rules shipped` pins."""
+    return [each for name in shipped_names() for each in releases(shipped(name))]
+
+
+def is_shipped(name: str, digest: str) -> bool:
+    return name in shipped_names() and is_release(shipped(name), digest)
 
 
 def declare_shipped(ledger: Ledger, *names: str) -> list[Machine]:

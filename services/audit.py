@@ -19,7 +19,7 @@ from stateledger.engine.verification import Progress
 from stateledger.engine.verification.cap import MAX_MEMORY_MIB, TIMEOUT_S
 from stateledger.eventstore.files import cannot_write
 from stateledger.eventstore.text import StrPath
-from stateledger.machines import shipped, shipped_names
+from stateledger.machines import is_shipped
 from stateledger.projections import Projection, read_view
 from stateledger.projections.builtin import BUILT_IN
 from stateledger.projections.checks import views_check
@@ -94,7 +94,6 @@ class _ShippedCheck:
         """It reads the report's list of definitions, so it asks for no event."""
 
     def finish(self, report: Report) -> None:
-        names = shipped_names()
         for definition in report.definitions:
-            if definition.name in names and shipped(definition.name).digest == definition.digest:
+            if is_shipped(definition.name, definition.digest):
                 definition.status = "shipped"

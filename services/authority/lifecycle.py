@@ -19,7 +19,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from stateledger.engine import protocol
 from stateledger.engine.acts import ROTATE
-from stateledger.engine.builtin import is_declared
+from stateledger.engine.builtin import is_current
 from stateledger.engine.client import Session, is_alive, read_session
 from stateledger.engine.clock import system_clock
 from stateledger.engine.commands import declaration
@@ -199,8 +199,8 @@ def _record_start(writer: Writer, identity: Identity, actor: str, draft: Draft) 
     rotate = Command("fire", LEDGER, LEDGER_ID, ROTATE, {}, actor, "controller")
     key = writer.rotate(draft, rotate).context["key"]
     machine = shipped(SESSION_MACHINE)
-    if not is_declared(machine, draft.instance(CATALOG, SESSION_MACHINE)):
-        draft.run(declaration(machine, True, actor, "system"))
+    if not is_current(machine, entry := draft.instance(CATALOG, SESSION_MACHINE)):
+        draft.run(declaration(machine, entry is None, actor, "system"))
     exchange_key = to_base64(identity.exchange.public_key().public_bytes_raw())
     data = {"key": key, "exchange_key": exchange_key}
     last = draft.instance(SESSION_MACHINE, SESSION_ID)

@@ -24,7 +24,7 @@ from stateledger.eventstore.notes import sign_checkpoint
 from stateledger.eventstore.telemetry import log
 from stateledger.eventstore.text import StrPath
 from stateledger.eventstore.values import bad_value, check_id, show
-from stateledger.machines import shipped
+from stateledger.machines import is_shipped
 
 from ..staging import fill, staged
 from .moments import Moment, PastWorld, seq_at
@@ -135,7 +135,7 @@ def _has_active_session(draft: Draft) -> bool:
     if session is None or entry is None or session.state != "active":
         return False
     declared = entry.context["versions"][str(session.version)]
-    return bool(declared["digest"] == shipped(SESSION_MACHINE).digest)
+    return is_shipped(SESSION_MACHINE, declared["digest"])
 
 
 def _gone(

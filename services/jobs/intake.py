@@ -113,4 +113,4 @@ def _named(refused: Refused, ledger: Ledger, conversation: str) -> Refused:
         return Refused("conversation_busy", message, job=context["job"])
     field = guard.removeprefix("same_")
     message = f"this conversation belongs to the {field} {show(context[field], 300)}"
-    return Refused(f"wrong_{field}", message)
+    return Refused("wrong_workspace" if field == "workspace" else "wrong_provider", message)

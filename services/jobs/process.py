@@ -16,6 +16,8 @@ from .detached import Detached
 from .provider import Answer, Observation, Request
 from .registry import parse_options
 
+__all__ = ["ProcessProvider"]
+
 
 class _Options(msgspec.Struct, forbid_unknown_fields=True):
     command: Annotated[list[str], msgspec.Meta(min_length=1)]

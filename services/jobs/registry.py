@@ -44,7 +44,7 @@ def make_provider(entry: object) -> Provider:
         factory = installed()[kind].load()
     except (ImportError, AttributeError) as error:
         message = f"the provider {show(kind)} can't be loaded: {error}"
-        raise Unavailable("broken_provider", message) from None
+        raise Unavailable("bad_provider", message) from None
     provider: Provider = factory({key: entry[key] for key in entry if key != "type"})
     return provider
 

@@ -8,7 +8,7 @@ from stateledger.engine import Error, Event, Instance, Invalid, Ledger, Report, 
 from stateledger.engine.system import CATALOG, LEDGER
 from stateledger.eventstore.exports import Export
 from stateledger.eventstore.values import counted, printable, show
-from stateledger.machines import shipped
+from stateledger.machines import is_shipped
 from stateledger.machines.repository import ID
 
 from .git import REF, Git
@@ -46,8 +46,8 @@ class GitCheck:
             self._is_held = instance.state != "live"
         elif event.machine == CATALOG:
             if event.id in _MACHINES:
-                is_shipped = event.data["digest"] == shipped(event.id).digest
-                self._is_shipped[event.id] = is_shipped and self._is_shipped.get(event.id, True)
+                is_ours = is_shipped(event.id, event.data["digest"])
+                self._is_shipped[event.id] = is_ours and self._is_shipped.get(event.id, True)
         elif all(map(self._is_shipped.get, _MACHINES)):
             self._observe_step(event, instance)
 

@@ -9,7 +9,7 @@ from stateledger.engine.system import CATALOG
 from stateledger.eventstore.errors import damaged
 from stateledger.eventstore.records import canonical
 from stateledger.eventstore.values import check_id, show
-from stateledger.machines import shipped
+from stateledger.machines import is_shipped
 from stateledger.machines.repository import ID
 
 from .git import Git
@@ -23,7 +23,7 @@ def find_repository(ledger: Ledger) -> Instance | None:
     if found is None or found.state == "requested":
         return None
     declared = ledger.get(CATALOG, "repository").context["versions"][str(found.version)]
-    return found if declared["digest"] == shipped("repository").digest else None
+    return found if is_shipped("repository", declared["digest"]) else None
 
 
 def tracked(ledger: Ledger) -> dict[str, Any]:

@@ -102,7 +102,7 @@ def test_diff_foretells_migrate_and_writes_nothing(waiting, tmp_path):
     assert "1 can move, 2 would be stranded" in cli(*here, "diff", "review@1", new).stdout
     waiting.declare(Machine(SECOND))
     assert cli_json(*here, "migrate", "review")["stranded"] == diff["stranded"]
-    assert cli_json(*here, "diff", "review@1", "counter", status=1)["code"] == "different_machines"
+    assert cli_json(*here, "diff", "review@1", "counter", status=1)["code"] == "bad_value"
 
 
 def test_diff_without_a_migration_or_a_ledger(waiting, tmp_path):

@@ -28,7 +28,7 @@ def command(settings: Settings, old: str, new: str) -> None:
     before, after = _load(settings, old), _load(settings, new)
     if before.name != after.name:
         problem = f"{before.name} and {after.name} are different machines, not versions of one"
-        raise Refused("different_machines", problem)
+        raise Refused("bad_value", problem)
     changes = differences(before._definition, after._definition)
     lost, is_declared = upgrades.lost_states(before, after), upgrades.has_migration(before, after)
     rehearsal = _rehearse(settings, before, after)

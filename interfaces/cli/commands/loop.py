@@ -93,7 +93,8 @@ def run(
         )  # fmt: skip
     if status.state != "passed":
         message = f"loop {show(id)} {status.state}" if settings.as_json else _describe(status)
-        raise Error(f"loop_{status.state}", message, **msgspec.structs.asdict(status))
+        code = "loop_aborted" if status.state == "aborted" else "loop_failed"
+        raise Error(code, message, **msgspec.structs.asdict(status))
     settings.print(status, _describe(status))
 
 

@@ -1,4 +1,4 @@
-from stateledger.machines import shipped, shipped_names
+from stateledger.machines import is_shipped, shipped_names
 
 from ..output import shortened, table
 from ..settings import Settings, subcommand
@@ -9,13 +9,12 @@ def command(settings: Settings) -> None:
     """List the machines that the ledger declares."""
     with settings.open(readonly=True) as ledger, ledger.snapshot() as snapshot:
         machines = snapshot.machines()
-    built_in = shipped_names()
     result = [
         {
             "name": machine.name,
             "version": machine.version,
             "digest": machine.digest,
-            "shipped": machine.name in built_in and shipped(machine.name) == machine,
+            "shipped": is_shipped(machine.name, machine.digest),
             "states": machine.states,
         }
         for machine in machines
@@ -23,7 +22,7 @@ def command(settings: Settings) -> None:
     rows = ((m.name, m.version, m.digest[:16], shortened(", ".join(m.states))) for m in machines)
     nothing = (
         "None is declared. Run `stateledger declare FILE`, or `stateledger declare --shipped NAME`"
-        f"\nfor a built-in one: {', '.join(built_in)}."
+        f"\nfor a built-in one: {', '.join(shipped_names())}."
     )
     text = table(("NAME", "VERSION", "DIGEST", "STATES"), rows) if machines else nothing
     settings.print({"machines": result}, text)

@@ -6,7 +6,7 @@ import msgspec
 from stateledger.engine import Machine, Report, Unavailable
 from stateledger.engine.shared.marks import is_replica
 from stateledger.eventstore.values import counted
-from stateledger.machines import shipped, shipped_names
+from stateledger.machines import shipped_versions
 from stateledger.services.audit import audit
 
 from ..evidence import describe_witnesses, policy_options
@@ -78,7 +78,7 @@ def _catch_up(settings: Settings) -> list[str]:
 
 def _pinned_by(argument: str) -> list[Machine]:
     if argument == "shipped":
-        return [shipped(name) for name in shipped_names()]
+        return shipped_versions()
     return [Machine.load(argument)]
 
 
