@@ -47,7 +47,8 @@ def configure(
         config.load()
     except OSError as error:
         is_unfit = isinstance(error, ssl.SSLError)
-        why = "they are not a certificate and its key, in PEM" if is_unfit else error.strerror
+        unfit = "give a certificate and its key in PEM, as UTF-8 with no blank line inside"
+        why = unfit if is_unfit else error.strerror
         raise Refused("bad_file", f"--cert-file and --key-file: {why}", file=cert_file) from None
     return config
 

@@ -108,7 +108,7 @@ def _render(name: str, code: HTTPStatus, **values: Any) -> Response:
 
 def _visible(value: object) -> object:
     """Escaping stops markup. This stops what would reorder or hide the text around it."""
-    return printable(value, keep="\n\t") if type(value) is str else value
+    return printable(value.replace("\r\n", "\n"), keep="\n\t") if type(value) is str else value
 
 
 _TEMPLATES = jinja2.Environment(

@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from stateledger.engine import Refused, Unavailable
 from stateledger.engine.local import Lock
+from stateledger.eventstore.extras import require_extra
 from stateledger.eventstore.files import sync_directory, write_atomically
 from stateledger.eventstore.values import bad_value, check_id, printable, show
 
@@ -27,12 +28,12 @@ _LOCK_WAIT_S = 120
 _SERVICE = "stateledger"
 # Listed, so that a back end that nobody here has looked at fails closed.
 _OS_STORES = ("SecretService", "libsecret", "kwallet", "macOS", "Windows")
-_SET_UP = (
-    "to use the OS store: pip install '.[vault]', and unlock your keyring\n"
-    "  to use an encrypted file, as in CI or a container:\n"
+_USE_A_FILE = (
+    "to use an encrypted file, as in CI or a container:\n"
     "    (umask 077; head -c 32 /dev/urandom > ~/.stateledger-vault.key)\n"
     f"    export {KEY_FILE_VARIABLE}=~/.stateledger-vault.key"
 )
+_SET_UP = f"to use the OS store, start your keyring and unlock it\n  {_USE_A_FILE}"
 
 
 class Store(Protocol):
@@ -145,9 +146,12 @@ class EncryptedFiles:
 class OsStore:
     def __init__(self) -> None:
         try:
-            import keyring
-        except ImportError:
-            raise _no_vault("keyring is not installed") from None
+            require_extra("vault", "keeping a result token in the OS store")
+        except Unavailable as error:
+            error.message += f"\n  {_USE_A_FILE}"
+            raise
+        import keyring
+
         try:
             chosen = keyring.get_keyring()
             # A chain would fall through to whatever comes last, which may be a plain file.

@@ -12,11 +12,13 @@ from typing import NamedTuple
 import click
 import pytest
 
+from certificates import write_certificate
 from stateledger.engine import Ledger, Machine
 from stateledger.eventstore.keys import WITNESS_KEY, Signer
 from stateledger.eventstore.notes import Checkpoint, cosign
 from stateledger.eventstore.telemetry import LOGGER
 from stateledger.interfaces.cli import app
+from stateledger.services.ask import records, validate_template
 from stateledger.services.authority import seal
 from stateledger.services.backup import backup
 from stateledger.services.proofs import prove, prove_consistency
@@ -38,6 +40,8 @@ NOT_COPIED = shutil.ignore_patterns("lock.mdb", "socket")
 SPACED = {"blank lines between": "blank line"}
 LEADING = {"blank lines before": "blank line"}
 AS_BYTES = dict.fromkeys(WAYS.keys() - {"odd path"}, "byte for byte")
+# OpenSSL opens these itself, and a decoded copy of a private key would have to go to a file.
+AS_PEM = dict.fromkeys(["UTF-16", "UTF-16, big-endian", "blank lines between"], "PEM, as UTF-8")
 
 
 class Read(NamedTuple):
@@ -55,8 +59,26 @@ class Read(NamedTuple):
 TRUST, SERVE = "--trust key", "interfaces.web.served.Served.__init__"
 LOOP = "loop run --id l --planner agent --executor agent --checker agent"
 BEGIN = "services.loop.Loops._begin"
+ASK, ANNOUNCE = "services.ask.asker.Asker.create", "services.ask.addresses.publish"
 READS = {
     "--config": Read("config.json", "show review pr --config @ --source main"),
+    "ask validate --input": Read("template.json", "ask validate --input @"),
+    "ask create --input": Read("template.json", "ask create --input @", until=ASK),
+    "ask create --input (input)": Read("template.json", "ask create --input - <@", until=ASK),
+    "ask create --api-key-file": Read(
+        "api.key", "ask create --input template.json --api https://ask.invalid --api-key-file @",
+        until="services.ask.remote.RemoteQuestionnaires.__init__",
+    ),
+    "ask answer --input": Read("answers.json", "ask answer q --input @"),
+    "ask serve --api-key-file": Read(
+        "api.key", "ask serve --port 0 --api-key-file @", until="interfaces.ask.app.build_app"
+    ),
+    "ask serve --cert-file": Read(
+        "cert.pem", "ask serve --port 0 --cert-file @ --key-file key.pem", AS_PEM, until=ANNOUNCE
+    ),
+    "ask serve --key-file": Read(
+        "key.pem", "ask serve --port 0 --cert-file cert.pem --key-file @", AS_PEM, until=ANNOUNCE
+    ),
     "--control-token-stdin": Read(
         "token", "authority stop --control-token-stdin <@", LEADING,
         until="services.authority.lifecycle.stop",
@@ -193,6 +215,7 @@ def scene(tmp_path_factory):
         subprocess.run([*git, *words.split()], check=True)
     door = {"name": "door", "states": ["关"], "initial": "关"}
     door["create"] = {"data": {"code": "private"}}
+    template = {"topic": "上线", "questions": [{"title": "何时？\n🙂", "type": "text"}]}
     witness = Signer("witness", kind=WITNESS_KEY)
     with Ledger.create(path / ".stateledger") as ledger:
         ledger.declare(REVIEW)
@@ -209,6 +232,7 @@ def scene(tmp_path_factory):
         ledger.export(path / "export")
         backup(ledger, path / "backup", with_key=True)
         files = {
+            "api.key": "key-7c1e09b2d4f6a853\n",
             "key": f"{ledger.key}\n",
             "signing.key": (path / "backup" / "signing.key").read_text(),
             "witness": f"{witness.verifier}\n",
@@ -224,15 +248,19 @@ def scene(tmp_path_factory):
             "token": "上-a-secret\n",
         }
         track_repository(ledger, repository)
+        records.start(ledger, "q", validate_template(template), "token", None, "ledger", "ann")
+    write_certificate(path)
     task = dict.fromkeys(("task_id", "objective", "project_id", "authorization_source"), "t")
     task |= {"owner_host_id": "h", "owner_thread_id": "t", "acceptance": ["通过"]}
     for name, value in {
+        "answers": {"answers": [{"questionId": "q1", "customAnswer": "上午"}]},
         "author": {"author": "安"},
         "config": {"sources": [{"id": "main", "path": ".stateledger"}]},
         "control": {"recoverySecret": "秘密", "controllerToken": "token"},
         "door": door | {"version": 2},
         "providers": {"providers": {"agent": {"type": "process", "command": [sys.executable]}}},
         "task": task | {"allowed": ["a"], "forbidden": ["b"]},
+        "template": template,
         "value": {"value": ["名", 1]},
     }.items():
         files[f"{name}.json"] = json.dumps(value, ensure_ascii=False, indent=2) + "\n"
@@ -321,6 +349,7 @@ def essence(value):
         return [essence(each) for each in value]
     if isinstance(value, str):
         timeless = re.sub(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|\+00:00)", "TIME", value)
+        timeless = re.sub(r"//127\.0\.0\.1:\d+", "//ANY-PORT", timeless)
         return [line for line in timeless.split("\n") if line.strip()]
     return value if isinstance(value, bytes | int | float | None) else type(value)
 
