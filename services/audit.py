@@ -38,15 +38,20 @@ def audit(
     rules: Iterable[Machine] | None = None,
     witnesses: Iterable[str] = (),
     quorum: int | None = None,
+    repository: StrPath | None = None,
     views: Sequence[Projection] = (),
     checks: Sequence[Check] = (),
     progress: Progress | None = None,
     timeout_s: float | None = TIMEOUT_S,
     max_memory_mib: int | None = MAX_MEMORY_MIB,
 ) -> Report:
-    """Like `verify`, and also checks the built-in views, `views`, shipped definitions and Git."""
+    """Like `verify`, and also checks the built-in views, `views`, shipped definitions and Git.
+
+    `repository` is a clone to read in place of the Git repository that the ledger names.
+    """
+    git = GitCheck(Path(path), repository)
     with views_check(Path(path), [*BUILT_IN, *views]) as stored_views:
-        every: list[Check] = [stored_views, _ShippedCheck(), GitCheck(Path(path)), *checks]
+        every: list[Check] = [stored_views, _ShippedCheck(), git, *checks]
         return verify(
             path,
             trust=trust,

@@ -46,6 +46,8 @@ def prove(ledger: Ledger, seq: int, *, witnessed: bool = False) -> str:
         snapshot._check_seq(seq)
         log = snapshot._log
         head = _most_cosigned(cosigned, seq) if witnessed else log.checkpoint()
+        if witnessed:
+            _require_extends(snapshot, head)
         record = log.record(seq)
         hashes = merkle.inclusion_proof(seq, head.size, log.subtree)
         if not merkle.is_included(merkle.leaf_hash(record), seq, head.size, hashes, head.root):
@@ -158,6 +160,17 @@ def _check_extends(
 
 def _rotation_lines(snapshot: Snapshot, size: int) -> list[bytes]:
     return [rotation.encode() for rotation in rotations_in(snapshot, size)]
+
+
+def _require_extends(snapshot: Snapshot, cosigned: Checkpoint) -> None:
+    size, log = snapshot.size, snapshot._log
+    if cosigned.size > size:
+        problem = f"it has {counted(size, 'record')}, and a witness has cosigned {cosigned.size:,}"
+        raise Refused("rollback", f"the ledger was rolled back: {problem}")
+    if merkle.Frontier.of(cosigned.size, log.subtree).root() != cosigned.root:
+        problem = f"it does not begin with the {counted(cosigned.size, 'record')} that a witness"
+        advice = "`stateledger verify` shows whether it is damaged instead"
+        raise Refused("rewrite", f"the ledger was rewritten: {problem} cosigned; {advice}")
 
 
 def _most_cosigned(checkpoints: list[Checkpoint], seq: int) -> Checkpoint:

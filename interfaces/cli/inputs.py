@@ -46,18 +46,22 @@ def read_object(file: str) -> dict[str, Any]:
     return _parse_object(read_input(file), "standard input" if file == "-" else file)
 
 
+def read_fields(data: str | None, input_file: str | None) -> dict[str, Any]:
+    if data is None:
+        return {} if input_file is None else read_object(input_file)
+    if input_file is not None:
+        raise click.UsageError("give --data or --input, not both")
+    return _parse_object(data, "--data")
+
+
 @contextmanager
 def read_payload(
     data: str | None, input_file: str | None, private: Sequence[str] = ()
 ) -> Iterator[dict[str, Any]]:
-    if data is not None and input_file is not None:
-        raise click.UsageError("give --data or --input, not both")
     pairs = [each.partition("=") for each in private]
     if [input_file, *(file for _, _, file in pairs)].count("-") > 1:
         raise click.UsageError("only one option can read standard input")
-    payload = {} if data is None else _parse_object(data, "--data")
-    if input_file is not None:
-        payload = read_object(input_file)
+    payload = read_fields(data, input_file)
     with ExitStack() as files:
         for field, _, file in pairs:
             if not field or not file or field in payload:

@@ -1,5 +1,7 @@
 """Verification's Git check: the trusted ref and commits against the ledger. See specs/git.md."""
 
+import os
+import shlex
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -7,11 +9,12 @@ from typing import Any, NamedTuple
 from stateledger.engine import Error, Event, Instance, Invalid, Ledger, Report, Unavailable
 from stateledger.engine.system import CATALOG, LEDGER
 from stateledger.eventstore.exports import Export
+from stateledger.eventstore.text import StrPath
 from stateledger.eventstore.values import counted, printable, show
 from stateledger.machines import is_shipped
 from stateledger.machines.repository import ID
 
-from .git import REF, Git
+from .git import REF, Git, locate
 from .policy import PathPolicy
 from .records import digest_of, open_git
 from .trees import Change, Edit, Tree, read_commit
@@ -31,8 +34,10 @@ class GitCheck:
     topic = "the Git repository"
     machines = (CATALOG, LEDGER, *_MACHINES)
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, clone: StrPath | None = None) -> None:
+        """`clone` is read in place of the repository that the ledger names."""
         self._path = path
+        self._clone = None if clone is None else locate(os.path.abspath(clone))
         self._is_shipped: dict[str, bool] = {}
         self._is_held = False
         self._repository: Instance | None = None
@@ -83,8 +88,12 @@ class GitCheck:
             report.not_checked.append(f"{self.topic}: its machines are not the shipped ones")
             return
         if self._repository is None or self._repository.state == "requested":
+            if self._clone:
+                report.not_checked.append(f"{self.topic}: the ledger tracks none")
             return
         repository = self._repository.context
+        if self._clone:
+            repository = repository | {"path": self._clone.path, "git_dir": self._clone.git_dir}
         report.checked.append("every granted and changed path against the path policy")
         try:
             with open_git(repository) as git:
@@ -94,8 +103,11 @@ class GitCheck:
                     self._check_commit(git, applied)
         except Unavailable as error:
             if error.code == "bad_object":
-                raise Invalid(error.code, error.message, **error.details) from None
-            absent = f"it is absent from {printable(repository['path'])}"
+                message = error.message + self._advice()
+                raise Invalid(error.code, message, **error.details) from None
+            if self._clone:
+                raise
+            absent = f"it is absent from {printable(repository['path'])} (--repository)"
             why = absent if error.code == "no_repository" else error.message
             report.not_checked.append(f"{self.topic}: {why}")
             return
@@ -112,9 +124,17 @@ class GitCheck:
             report.checked.append(f"{REF} against the ledger")
         elif found and self._is_a_copy() and _descends(git, found, expected):
             report.not_checked.append(f"{REF}: it has moved on since this copy of the ledger")
+        elif self._clone and found is None:
+            report.not_checked.append(f"{REF}: the clone lacks it{self._advice()}")
         else:
-            message = ref_fault(git, found, expected)
+            message = ref_fault(git, found, expected, self._advice())
             raise Invalid("ref_moved", message, found=found, expected=expected)
+
+    def _advice(self) -> str:
+        if self._clone is None:
+            return ""
+        clone = printable(shlex.quote(self._clone.path))
+        return f". To bring it up to date: git -C {clone} fetch origin +{REF}:{REF}"
 
     def _is_a_copy(self) -> bool:
         return self._is_held or Export.is_at(self._path)

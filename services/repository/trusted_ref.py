@@ -69,10 +69,11 @@ def require_ref(git: Git, expected: str | None) -> None:
     raise Refused("ref_moved", ref_fault(git, found, expected), found=found, expected=expected)
 
 
-def ref_fault(git: Git, found: str | None, expected: str) -> str:
+def ref_fault(git: Git, found: str | None, expected: str, advice: str = "") -> str:
     where = "is missing" if found is None else f"points to {printable(found)}"
     repair = f"{_git_command(git)} update-ref --no-deref {REF} {expected}"
-    return f"{REF} {where}, and should point to {expected}. To put it back: {repair}"
+    advice = advice or f". To put it back: {repair}"
+    return f"{REF} {where}, and should point to {expected}{advice}"
 
 
 def describe_unfinished(repository: dict[str, Any]) -> str | None:

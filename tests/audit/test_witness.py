@@ -51,6 +51,20 @@ def test_a_quorum_and_the_records_past_it(ledger, new_witness, tmp_path):
     assert (proven.size, len(proven.witnesses)) == (5, 2)
 
 
+def test_no_proof_is_made_under_a_cosigned_head_that_the_ledger_has_lost(ledger, twin):
+    ledger.start("counter", "true")
+    head = ledger.checkpoint()
+    line = cosign(Signer("w", kind=WITNESS_KEY), Checkpoint.parse(head).note.text, 1)
+    (twin.path / "witnessed").mkdir(exist_ok=True)
+    (twin.path / "witnessed" / "w").write_bytes((head + line).encode())
+    with refused("rollback", "it has 3 records, and a witness has cosigned 4"):
+        prove(twin, 1, witnessed=True)
+    twin.start("counter", "false")
+    with refused("rewrite", "does not begin with the 4 records"):
+        prove(twin, 1, witnessed=True)
+    assert check_proof(prove(twin, 1), trust=twin.key).seq == 1
+
+
 @contextmanager
 def witness_process(path, key):
     arguments = ["witness", "serve", str(path), "--trust", key, "--port", "0", "--json"]

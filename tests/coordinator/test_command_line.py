@@ -28,6 +28,8 @@ def test_the_coordinator_always_prints_one_line_of_json(other_desk, config, tmp_
     assert answer["result"]["data"]["objective"] == "继续\n"
     assert "input.colour" in warnings and "red" not in warnings
     assert [task["id"] for task in coordinator(*where, "task-list")[0]["result"]] == ["t"]
+    shown = coordinator(*where, "task-show", "--data", '{"task_id": "t"}')[0]
+    assert shown["result"]["id"] == "t"
     assert coordinator(*where, "task-show", status=1)[0]["path"] == "input.task_id"
     assert coordinator(*where, "task-shwo", status=1)[0]["code"] == "unknown_command"
     assert coordinator(*where, "--nonsense", status=2)[0]["code"] == "usage"

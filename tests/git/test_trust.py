@@ -1,5 +1,6 @@
 """The ref and the ledger stay together, and verification says when they don't."""
 
+import shlex
 import shutil
 import signal
 import zlib
@@ -188,6 +189,37 @@ def test_an_absent_repository_is_said_and_a_moved_one_is_followed(project, tmp_p
         "each apply against its changeset (1 trusted commit)" in audit(project.ledger.path).checked
     )
     assert "the Git repository" in project.ledger.verify().not_checked
+
+
+def test_an_export_is_checked_against_a_clone(project, make_project, tmp_path):
+    project.git("clone", "-q", ".", tmp_path / "克隆 1")
+    clone, export = make_project(tmp_path / "克隆 1", None), tmp_path / "export"
+    commit = project.change({"src/a.py": b"2"})["commit"]
+    project.ledger.export(export)
+    applied = "each apply against its changeset (1 trusted commit)"
+
+    # The tracked repository has the commit, and must not answer for the clone.
+    report = audit(export, repository=clone.path)
+    assert (report.code, report.details) == ("bad_object", {"object": commit})
+    fetch = shlex.split(report.error.partition("up to date: ")[2])
+    clone.git("fetch", "origin", REF)
+    report = audit(export, repository=clone.path)
+    assert report.ok and applied in report.checked
+    assert any(each.startswith(f"{REF}: the clone lacks it") for each in report.not_checked)
+
+    clone.git("update-ref", REF, "HEAD")
+    assert audit(export, repository=clone.path).code == "ref_moved"
+    clone.git(*fetch[3:])
+    shutil.rmtree(project.path)
+    checked = cli_json("verify", export, "--repository", clone.path)["checked"]
+    assert applied in checked and f"{REF} against the ledger" in checked
+    with refused("no_repository"):
+        audit(export, repository=export)
+
+
+def test_a_clone_that_the_ledger_has_no_use_for_is_said(untracked):
+    report = audit(untracked.ledger.path, repository=untracked.path)
+    assert "the Git repository: the ledger tracks none" in report.not_checked
 
 
 def test_an_apply_during_verification_or_after_an_export_is_no_fault(project, tmp_path):

@@ -4,7 +4,7 @@ import click
 
 from stateledger.engine import Ledger
 
-from ..inputs import read_object
+from ..inputs import read_fields
 from ..settings import Settings, subcommand
 
 
@@ -18,7 +18,8 @@ class _AlwaysJson(click.Command):
 @subcommand("coordinator", writes=True)
 @click.argument("name", metavar="COMMAND")
 @click.option("--input", "input_file", metavar="FILE", help="The command's JSON file, or -.")
-def _command(settings: Settings, name: str, input_file: str | None) -> None:
+@click.option("--data", metavar="JSON", help="The same, as text. Keep prompts out of arguments.")
+def _command(settings: Settings, name: str, data: str | None, input_file: str | None) -> None:
     """Run a task coordinator command; always prints JSON.
 
     \b
@@ -34,7 +35,7 @@ def _command(settings: Settings, name: str, input_file: str | None) -> None:
     from stateledger.services.coordinator import Coordinator, only_reads
 
     result: Any
-    fields = {} if input_file is None else read_object(input_file)
+    fields = read_fields(data, input_file)
     if name == "init":
         with Ledger.create(settings.path, actor=settings.actor) as ledger:
             result = {"schema_version": 1, "origin": ledger.origin, "key": ledger.key}

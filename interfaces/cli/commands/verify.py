@@ -25,6 +25,11 @@ from ..settings import Settings, subcommand
     help="Allow only these declarations; the word `shipped` allows the built-in ones. Repeatable.",
 )
 @click.option(
+    "--repository",
+    metavar="DIR",
+    help="Read this clone in place of the tracked repository.",
+)
+@click.option(
     "--report", "page", metavar="FILE.html", help="Also write the findings as a web page."
 )
 def command(
