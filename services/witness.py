@@ -28,6 +28,9 @@ from .rotations import KeyChain
 
 __all__ = ["Witness", "submit"]
 
+ADD_CHECKPOINT = "/add-checkpoint"
+VERIFIER_KEY = "/verifier-key"
+
 MAX_REQUEST_BYTES = 4 << 20
 _TIMEOUT_S = 30
 
@@ -155,7 +158,7 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self) -> None:
-        if self.path == "/verifier-key":
+        if self.path == VERIFIER_KEY:
             self._answer(HTTPStatus.OK, f"{self.server.witness.key}\n")
         else:
             self._answer(HTTPStatus.NOT_FOUND, "POST /add-checkpoint, or GET /verifier-key\n")
@@ -170,7 +173,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer(*self._post(self.rfile.read(int(length))))
 
     def _post(self, body: bytes) -> Answer:
-        if self.path != "/add-checkpoint":
+        if self.path != ADD_CHECKPOINT:
             return HTTPStatus.NOT_FOUND, "the one route that takes a POST is /add-checkpoint\n"
         try:
             return self.server.witness.add_checkpoint(body)

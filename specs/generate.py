@@ -1,20 +1,25 @@
-"""Write the page of each built-in and system machine from its declaration: `make specs`."""
+"""Write the machines' pages, the reference and the pinned surface from the code: `make specs`."""
 
 import inspect
+import sys
 from collections.abc import Iterator
 from pathlib import Path
+
+from surface import pins, reference
 
 from stateledger.engine import Machine
 from stateledger.engine.definition import STAY, Transition
 from stateledger.engine.system import DECLARATIONS, system_machine
 from stateledger.machines import shipped, shipped_names
 
-PAGES = Path(__file__).parent / "machines"
+ROOT = Path(__file__).parent.parent
+FOLDERS = (ROOT / "specs" / "machines", ROOT / "docs" / "reference")
 
 
-def pages() -> dict[str, str]:
+def pages() -> dict[Path, str]:
     machines = [*map(shipped, shipped_names()), *map(system_machine, DECLARATIONS)]
-    return {f"{machine.name}.md": "\n".join(page(machine)) + "\n" for machine in machines}
+    found = {FOLDERS[0] / f"{each.name}.md": "\n".join(page(each)) + "\n" for each in machines}
+    return found | {FOLDERS[1] / name: text for name, text in reference.pages().items()}
 
 
 def page(machine: Machine) -> Iterator[str]:
@@ -61,6 +66,9 @@ def code(text: object) -> str:
 
 
 if __name__ == "__main__":
-    PAGES.mkdir(exist_ok=True)
-    for name, text in pages().items():
-        (PAGES / name).write_text(text, encoding="utf-8", newline="\n")
+    for path, text in pages().items():
+        path.write_text(text, encoding="utf-8", newline="\n")
+    surface = pins.current()
+    if faults := pins.broken(pins.pinned(), surface):
+        sys.exit("\n  ".join(["A program written against a release would break:", *faults]))
+    pins.FILE.write_text(pins.as_text(surface), encoding="utf-8", newline="\n")

@@ -2,12 +2,12 @@
 
 import os
 import re
-import runpy
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import generate
 import pytest
 
 from support import ROOT
@@ -55,7 +55,6 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_machine_pages_match_their_declarations():
-    generated = runpy.run_path(str(ROOT / "specs" / "generate.py"))["pages"]()
-    committed = {path.name: path.read_text() for path in (ROOT / "specs" / "machines").iterdir()}
-    assert committed == generated, "run `make specs`"
+def test_generated_pages_match_the_code():
+    files = [path for folder in generate.FOLDERS for path in folder.iterdir()]
+    assert {path: path.read_text() for path in files} == generate.pages(), "run `make specs`"

@@ -59,6 +59,7 @@ def root() -> None:
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
+    """Run one command line, and exit with its status."""
     arguments = sys.argv[1:] if arguments is None else arguments
     # Known before parsing, so that a usage error is JSON too.
     options = arguments[: arguments.index("--")] if "--" in arguments else arguments

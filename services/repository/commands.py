@@ -98,6 +98,7 @@ def list_views(ledger: Ledger) -> list[Result]:
 
 
 def show_view(ledger: Ledger, view_id: str) -> Result:
+    """A view's state, workspace and grants."""
     return records.describe_view(records.instance(ledger, "view", view_id))
 
 
@@ -107,6 +108,7 @@ def collect_changeset(ledger: Ledger, view_id: str) -> Result:
 
 
 def show_changeset(ledger: Ledger, changeset_id: str) -> Result:
+    """A changeset's state, changes, violations and diff."""
     changeset = records.instance(ledger, "changeset", changeset_id)
     return records.describe_changeset(ledger, changeset) | {"diff": diff_of(ledger, changeset)}
 
