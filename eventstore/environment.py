@@ -9,6 +9,7 @@ import errno
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -229,11 +230,12 @@ class Environment:
         if self._env is not None:
             return
         with _translated(self.path):
-            if _identity(self.path) != self._identity:
-                raise Unavailable("no_ledger", f"{self.path} was replaced while it was open")
             while self._env is None:
-                env = _map(self.path, len(self._tables), self.writable)
+                self._refuse_if_replaced()
+                with _sole_opener(self.path):
+                    env = _map(self.path, len(self._tables), self.writable)
                 try:
+                    self._refuse_if_replaced()  # Else the two files might be of two directories.
                     self._handles = _open_tables(env, self.path, self._tables)
                     self._env, self._is_lockless = env, not env.flags()["lock"]
                 except BaseException as error:
@@ -252,6 +254,10 @@ class Environment:
             if _shared.get(self._identity) is self:
                 del _shared[self._identity]
 
+    def _refuse_if_replaced(self) -> None:
+        if _identity(self.path) != self._identity:
+            raise Unavailable("no_ledger", f"{self.path} was replaced while it was open")
+
     def _refuse_if_inherited(self) -> None:
         if self._inherited:
             problem = "was in use when this process was forked, so the child can't use it"
@@ -263,6 +269,31 @@ class Environment:
 def _identity(path: Path) -> tuple[int, int]:
     status = os.stat(f"{path}/{DATA_FILE}")
     return status.st_dev, status.st_ino or hash(os.path.normcase(path.resolve()))
+
+
+@contextmanager
+def _sole_opener(path: Path) -> Iterator[None]:
+    """LMDB's first opener resets the lock file, and then notes the newest commit in it.
+
+    If it died in between, a second that was waiting would trust that file, and write over
+    acknowledged commits. Kept waiting out here, the second becomes the first.
+    """
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    deadline = time.monotonic() + QUIET_TIMEOUT_S
+    with open(path / DATA_FILE, "rb", buffering=0) as file:
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            if time.monotonic() > deadline:
+                problem = f"another process has kept it locked for {QUIET_TIMEOUT_S:g} s"
+                raise Unavailable("busy", f"can't open {path / DATA_FILE}: {problem}")
+            time.sleep(0.001)
+        yield
 
 
 def _map(path: Path, table_count: int, writable: bool) -> Any:

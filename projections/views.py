@@ -76,10 +76,15 @@ def read_view(ledger: Ledger, projection: Projection, *, at: int | None = None) 
         yield View(Rows(tables), snapshot)
 
 
-def drop_views(ledger_path: Path) -> None:
-    """Each is made again from the log when it is next read."""
+def drop_views(ledger_path: Path, name: str = "") -> None:
+    """All, or the one named. Each is made again from the log when it is next read."""
+    # Moved aside first, so that a crash leaves no half of one.
     with suppress(FileNotFoundError):
-        shutil.rmtree(ledger_path / VIEWS)
+        (ledger_path / VIEWS / name).rename(ledger_path / f".{VIEWS}.{os.urandom(6).hex()}")
+    for dropped in ledger_path.glob(f".{VIEWS}.*"):
+        with suppress(FileNotFoundError):
+            is_tree = dropped.is_dir() and not dropped.is_symlink()
+            shutil.rmtree(dropped) if is_tree else dropped.unlink()
 
 
 def view_path(ledger_path: Path, projection: Projection) -> Path:

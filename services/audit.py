@@ -1,7 +1,7 @@
 """Verification and rebuilding, with all that the layers above the engine know."""
 
-import shutil
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from stateledger.engine import (
@@ -87,7 +87,8 @@ def rebuild(path: StrPath, *, progress: Progress | None = None) -> int:
                 # A user's own machine may have the name of the one that the view is for.
                 if error.code != "view_failed":
                     raise
-                shutil.rmtree(view_path(ledger.path, projection), ignore_errors=True)
+                with suppress(OSError):
+                    drop_views(ledger.path, projection.name)
     return size
 
 
