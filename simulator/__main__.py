@@ -74,25 +74,20 @@ def _show_failure(plan: Plan, tally: Tally, failed: Failed) -> None:
 
 
 def _show_tally(tally: Tally, elapsed_s: float) -> None:
-    kinds, moments, machines = Counter[str](), Counter[str](), Counter[str]()
-    for (kind, moment), count in tally.faults.items():
-        kinds[kind] += count
-        moments[moment] += count
-    triggers = Counter(machine for machine, _ in tally.records)
-    for (machine, _), count in tally.records.items():
-        machines[machine] += count
-    for title, counts in (("kind", kinds), ("moment", moments), ("theme", tally.themes)):
-        _say(f"\n{title:<34}{'faults':>8}")
+    machines = Counter(machine for machine, _ in tally.records.elements())
+    for title, counts in {
+        "faults by kind": tally.faults,
+        "faults by moment": tally.moments,
+        "faults by theme": tally.themes,
+        "records by machine": machines,
+    }.items():
+        _say(f"\n{title}")
         for name, count in counts.most_common():
-            _say(f"{name:<34}{count:>8,}")
-    _say(f"\n{'machine':<34}{'records':>8}{'triggers':>10}")
-    for name, count in sorted(machines.items()):
-        _say(f"{name:<34}{count:>8,}{triggers[name]:>10}")
-    _say(f"\n{kinds.total():,} faults in {tally.rounds:,} rounds")
-    _say(f"{len(tally.sites):,} kinds of file operation struck")
+            _say(f"  {name:<34}{count:>8,}")
+    _say(f"\n{tally.faults.total():,} faults in {tally.rounds:,} rounds")
     _say(f"{tally.acknowledged:,} acknowledgements checked")
     _say(f"{elapsed_s:.0f} s, and {sum(os.times()[:4]):.0f} s of CPU")
-    _say(f"Full disk: {tally.disk}.")
+    _say("A full disk was a real tmpfs." if tally.has_tmpfs else "ENOSPC was injected: no tmpfs.")
 
 
 main(prog_name="python -m simulator")

@@ -22,11 +22,6 @@ class Disk:
             self._mount(0, _SIZE_BYTES)
             self.is_mounted = True
 
-    def __str__(self) -> str:
-        if self.is_mounted:
-            return "real ENOSPC from a tmpfs"
-        return "no tmpfs was mounted, so ENOSPC is injected at the system calls"
-
     def fill(self, spare_blocks: int) -> None:
         status = os.statvfs(self.path)
         used_blocks = status.f_blocks - status.f_bfree

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from stateledger.engine import Error, Event, Ledger
+from stateledger.eventstore.content import ContentStore
 from stateledger.eventstore.tables import Overlay
 from stateledger.projections import Projection, views
 
@@ -67,8 +68,19 @@ def _stamp_early(scene: Scene) -> None:
     _replace(views, "_fold", fold)
 
 
+def _ignore_failed_write(scene: Scene) -> None:
+    """A commit goes on although its private content could not be written."""
+
+    def write(real: Any, *arguments: Any) -> None:
+        with suppress(OSError):
+            real(*arguments)
+
+    _replace(ContentStore, "_write_pack", write)
+
+
 PLANTS = {
     "early-ack": Plant("effects", _acknowledge_early),
     "blind-retry": Plant("effects", _retry_after_crash),
     "early-stamp": Plant("tasks", _stamp_early),
+    "ignored-error": Plant("effects", _ignore_failed_write),
 }

@@ -49,12 +49,11 @@ class Plan:
 
 @dataclass
 class Tally:
-    disk: str = ""
+    has_tmpfs: bool = False
     rounds: int = 0
-    faults: Counter[tuple[str, str]] = field(default_factory=Counter)
-    """By kind and moment."""
+    faults: Counter[str] = field(default_factory=Counter)
+    moments: Counter[str] = field(default_factory=Counter)
     themes: Counter[str] = field(default_factory=Counter)
-    sites: set[str] = field(default_factory=set)
     acknowledged: int = 0
     records: Records = field(default_factory=Counter)
 
@@ -76,7 +75,7 @@ def simulate(plan: Plan, tally: Tally, on_round: Callable[[], None]) -> None:
     """Raises `Failed`. It forks, and changes its process's mounts: give it a process to itself."""
     _warm_up()
     with _stage(plan.mount) as stage:
-        tally.disk = str(stage.disk)
+        tally.has_tmpfs = stage.disk.is_mounted
         for number in count():
             if tally.faults.total() >= plan.faults:
                 return
@@ -99,9 +98,9 @@ def _play(plan: Plan, number: int, stage: Stage, tally: Tally) -> None:
         round.begin()
         while tally.faults.total() < goal:
             if fault := round.suffer(kinds):
-                tally.faults[fault.name, fault.moment] += 1
+                tally.faults[fault.name] += 1
+                tally.moments[fault.moment] += 1
                 tally.themes[theme] += 1
-                tally.sites.update(filter(None, [fault.site]))
         round.finish()
     except Failure as failure:
         stage.crew.end()

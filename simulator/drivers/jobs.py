@@ -28,21 +28,31 @@ def _provider(scene: Scene, reply: str) -> dict[str, Any]:
     return {"type": "process", "command": ["sh", "-c", script, str(scene.world)]}
 
 
-class JobDriver(Driver):
+class _OneByOne(Driver):
+    """All its workers work on the first instance that has not ended."""
+
     most_steps = 1
 
     def step(self, random: Random, token: str) -> None:
-        self._advance(self._open_job())
+        self._advance(self._open_id())
 
     def finish(self, random: Random, token: str) -> None:
-        id = self._open_job()
+        id = self._open_id()
         for _ in range(_MOST_TRIES):
             self._advance(id)
-            if id != self._open_job():
+            if id != self._open_id():
                 return
-        raise AssertionError(f"{id} does not end: it is {self.ledger.get('job', id).state}")
+        raise AssertionError(f"{id} does not end")
 
-    def _open_job(self) -> str:
+    def _open_id(self) -> str:
+        raise NotImplementedError
+
+    def _advance(self, id: str) -> None:
+        raise NotImplementedError
+
+
+class JobDriver(_OneByOne):
+    def _open_id(self) -> str:
         number = 0
         while (job := self.ledger.find("job", f"job-{number}")) and job.state in _ENDED:
             number += 1
@@ -67,27 +77,14 @@ class _Pause(Exception):
     """Leaves a loop between two steps."""
 
 
-class LoopDriver(Driver):
-    most_steps = 1
-
-    def step(self, random: Random, token: str) -> None:
-        self._run(self._open_loop())
-
-    def finish(self, random: Random, token: str) -> None:
-        id = self._open_loop()
-        for _ in range(_MOST_TRIES):
-            self._run(id)
-            if id != self._open_loop():
-                return
-        raise AssertionError(f"{id} does not end: it is {self.ledger.get('loop', id).state}")
-
-    def _open_loop(self) -> str:
+class LoopDriver(_OneByOne):
+    def _open_id(self) -> str:
         number = 0
         while (loop := self.ledger.find("loop", f"{number}")) and loop.state not in OPEN:
             number += 1
         return f"{number}"
 
-    def _run(self, id: str) -> None:
+    def _advance(self, id: str) -> None:
         """One step of it."""
         begun: list[str] = []
 

@@ -52,10 +52,7 @@ class Tasks(Driver):
             id = self._open_task(lane)
             while id == self._open_task(lane):
                 self._advance(id)
-        assert self._coordinator().run("task-list") == [], "a deleted task is still listed"
-
-    def _coordinator(self) -> Coordinator:
-        return Coordinator(self.ledger)
+        assert Coordinator(self.ledger).run("task-list") == [], "a deleted task is still listed"
 
     def _open_task(self, number: int) -> str:
         while (task := self.ledger.find("task", f"task-{number}")) and task.state == "deleted":
@@ -69,6 +66,6 @@ class Tasks(Driver):
         revision = task.revision if task else 0
         command, fields = life(id)[revision]
         fields = fields | {"task_id": id} | ({"expected_revision": revision} if task else {})
-        self._coordinator().run(command, fields)
+        Coordinator(self.ledger).run(command, fields)
         content = {"prompt": digest(fields["prompt"])} if "prompt" in fields else {}
         self.ack(Recorded("task", id, revision=revision + 1, content=content))
