@@ -6,7 +6,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from stateledger.engine import Error, Event, Instance, Invalid, Ledger, Report, Unavailable
+from stateledger.engine import Error, Event, Instance, Invalid, Ledger, Refused, Report, Unavailable
 from stateledger.engine.system import CATALOG, LEDGER
 from stateledger.eventstore.exports import Export
 from stateledger.eventstore.text import StrPath
@@ -37,7 +37,9 @@ class GitCheck:
     def __init__(self, path: Path, clone: StrPath | None = None) -> None:
         """`clone` is read in place of the repository that the ledger names."""
         self._path = path
-        self._clone = None if clone is None else locate(os.path.abspath(clone))
+        self._clone = None if clone is None else os.path.abspath(clone)
+        if self._clone and not os.path.isdir(self._clone):
+            raise Refused("no_repository", f"{printable(self._clone)} is no directory")
         self._is_shipped: dict[str, bool] = {}
         self._is_held = False
         self._repository: Instance | None = None
@@ -93,7 +95,7 @@ class GitCheck:
             return
         repository = self._repository.context
         if self._clone:
-            repository = repository | {"path": self._clone.path, "git_dir": self._clone.git_dir}
+            repository = repository | {"git_dir": locate(self._clone).git_dir}
         report.checked.append("every granted and changed path against the path policy")
         try:
             with open_git(repository) as git:
@@ -133,7 +135,7 @@ class GitCheck:
     def _advice(self) -> str:
         if self._clone is None:
             return ""
-        clone = printable(shlex.quote(self._clone.path))
+        clone = printable(shlex.quote(self._clone))
         return f". To bring it up to date: git -C {clone} fetch origin +{REF}:{REF}"
 
     def _is_a_copy(self) -> bool:

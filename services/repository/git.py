@@ -4,7 +4,9 @@ Only plumbing that handles raw objects and refs is used: no index, no attributes
 """
 
 import hashlib
+import io
 import os
+import select
 import shutil
 import struct
 import subprocess
@@ -12,7 +14,7 @@ import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import IO, NamedTuple, Self
+from typing import IO, Any, NamedTuple, Self
 
 from stateledger.engine import Refused, Unavailable
 from stateledger.eventstore.values import printable
@@ -71,8 +73,8 @@ class Git:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self._stack.close()
+    def __exit__(self, *exception: Any) -> None:
+        self._stack.__exit__(*exception)
 
     def id_of(self, kind: str, body: bytes | memoryview) -> str:
         digest = self.new_hash(f"{kind} {len(body)}\0".encode())
@@ -207,14 +209,16 @@ class _Process:
             start_new_session=True,
         )
         assert self._process.stdout is not None
-        self.output = self._process.stdout
+        self.output = io.BufferedReader(_Interruptible(self._process.stdout), 1 << 16)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self._end()
-        self._errors.close()
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        with self._errors:
+            if kind is not None and not issubclass(kind, Exception):
+                self._stop()
+            self._end()
 
     def send(self, text: str) -> None:
         assert self._process.stdin is not None
@@ -240,11 +244,44 @@ class _Process:
         said = " ".join(self._errors.read(1000).decode(errors="replace").split())
         return Unavailable("git_failed", f"git says: {printable(said) or 'nothing'}")
 
+    def _stop(self) -> None:
+        """After an interruption. Git may be stuck, as on a named pipe among its files."""
+        self._close_pipes()
+        try:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(0.5)
+        finally:
+            self._process.terminate()
+
     def _end(self) -> None:
+        self._close_pipes()
+        self._process.wait()
+
+    def _close_pipes(self) -> None:
         for pipe in filter(None, (self._process.stdin, self.output)):
             with suppress(BrokenPipeError):
                 pipe.close()
-        self._process.wait()
+
+
+class _Interruptible(io.RawIOBase):
+    """A pipe that is never waited on for long: an audit's cap can't interrupt a system call."""
+
+    def __init__(self, pipe: IO[bytes]) -> None:
+        self._pipe = pipe
+        self._poll = select.poll()
+        self._poll.register(pipe, select.POLLIN)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._poll.poll(100):
+            pass
+        return os.readv(self._pipe.fileno(), [buffer])
+
+    def close(self) -> None:
+        self._pipe.close()
+        super().close()
 
 
 def _checked(id: str) -> str:

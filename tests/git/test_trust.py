@@ -1,5 +1,6 @@
 """The ref and the ledger stay together, and verification says when they don't."""
 
+import os
 import shlex
 import shutil
 import signal
@@ -213,8 +214,20 @@ def test_an_export_is_checked_against_a_clone(project, make_project, tmp_path):
     shutil.rmtree(project.path)
     checked = cli_json("verify", export, "--repository", clone.path)["checked"]
     assert applied in checked and f"{REF} against the ledger" in checked
-    with refused("no_repository"):
-        audit(export, repository=export)
+    for wrong in (export, tmp_path / "absent"):
+        with refused("no_repository"):
+            audit(export, repository=wrong)
+
+
+@pytest.mark.parametrize("is_named", [True, False])
+def test_a_repository_that_git_hangs_on_reaches_the_cap(project, is_named):
+    pipe = project.path / ".git" / "config"
+    pipe.unlink()
+    os.mkfifo(pipe)
+    with pytest.raises(Unavailable, match="did not finish"):
+        audit(project.ledger.path, repository=project.path if is_named else None, timeout_s=1)
+    with pytest.raises(OSError, match="No such device"):  # No Git is left waiting to read it.
+        os.open(pipe, os.O_WRONLY | os.O_NONBLOCK)
 
 
 def test_a_clone_that_the_ledger_has_no_use_for_is_said(untracked):
