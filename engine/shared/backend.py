@@ -40,6 +40,11 @@ class Shared(Routed):
             environment.release()
             raise
 
+    def submit(self, requests: Sequence[Request]) -> list[Outcome]:
+        if self._signed is None and not self._was_served:
+            self._was_served = not self._readonly and self._is_served_here()
+        return super().submit(requests)
+
     def find(self, machine: str, id: str) -> Instance | None:
         self._catch_up()
         return super().find(machine, id)

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from stateledger.eventstore.content import MAX_PACKED_BYTES, SALT_BYTES, Reference
 
-from .link import Link, Rows, Statement
+from .link import SCHEMA_VERSION, Link, Rows, Statement, number
 
-_SCHEMA = (
-    "CREATE SCHEMA IF NOT EXISTS stateledger",
+_TABLES = (
+    "CREATE TABLE stateledger.version (version integer NOT NULL)",
+    f"INSERT INTO stateledger.version VALUES ({SCHEMA_VERSION})",
     """CREATE TABLE stateledger.log (
         ledger text COLLATE "C" NOT NULL,
         seq bigint NOT NULL,
@@ -29,7 +30,8 @@ _SCHEMA = (
     # Compressing a batch would take longer than committing it.
     "ALTER TABLE stateledger.log ALTER records SET STORAGE EXTERNAL",
 )
-_HAS_SCHEMA = """SELECT 1 FROM pg_catalog.pg_tables
+_HAS_SCHEMA = "SELECT 1 FROM pg_catalog.pg_namespace WHERE nspname = 'stateledger'"
+_HAS_TABLES = """SELECT 1 FROM pg_catalog.pg_tables
     WHERE schemaname = 'stateledger' AND tablename = 'log'"""
 # PostgreSQL grants a lock in the order that it was asked for.
 _LOCK = "SELECT pg_advisory_xact_lock($1::bigint)"
@@ -97,15 +99,18 @@ class Database:
         self.origin = origin
         self._name = origin.encode()
         digest = sha256(b"stateledger/shared/v1\n" + self._name).digest()
-        self._lock = _LOCK, _number(digest[:8])
-        self._audience = _number(digest[8:16])
+        self._lock = _LOCK, number(digest[:8])
+        self._audience = number(digest[8:16])
         self._channel = f"stateledger_{digest[:16].hex()}"
 
     def create_tables(self, link: Link) -> None:
         """Only if they are absent, so that a role without that right can still publish."""
-        if not link.run(("BEGIN",), (_LOCK, _number(b"stateled")), (_HAS_SCHEMA,))[-1]:
-            for statement in _SCHEMA:
-                link.run((statement,))
+        lock = _LOCK, number(b"stateled")
+        *_, has_schema, has_tables = link.run(("BEGIN",), lock, (_HAS_SCHEMA,), (_HAS_TABLES,))
+        if not has_schema:
+            link.run(("CREATE SCHEMA stateledger",))
+        for statement in () if has_tables else _TABLES:
+            link.run((statement,))
         link.run(("COMMIT",))
 
     def newest(self, link: Link) -> Newest:
@@ -115,7 +120,7 @@ class Database:
         """From the row that holds record `seq`. A turn lasts until `append` or `end_turn`."""
         turn = [("BEGIN",), self._lock] if take_turn else []
         *_, newest, rows = link.run(*turn, (_NEWEST, self._name), (_PAGE, self._name, seq))
-        found = [Row(_number(a), _number(b), records or b"", note) for a, b, records, note in rows]
+        found = [Row(number(a), number(b), records or b"", note) for a, b, records, note in rows]
         return Page(_newest(newest), found)
 
     def end_turn(self, link: Link) -> None:
@@ -157,7 +162,7 @@ class Database:
     def small_pieces(self, link: Link, pieces: Sequence[Reference]) -> dict[Reference, bytes]:
         """The salt and content of those of `pieces`, which are in order, that fit the pack."""
         (rows,) = link.run((_SMALL_PIECES, self._name, pieces[0].seq, pieces[-1].seq))
-        found = {(_number(seq), commitment): stored for seq, commitment, stored in rows}
+        found = {(number(seq), commitment): stored for seq, commitment, stored in rows}
         return {each: found.get((each.seq, each.commitment.encode())) or b"" for each in pieces}
 
     def large_piece(self, link: Link, piece: Reference) -> Iterator[bytes]:
@@ -185,8 +190,4 @@ class Database:
 
 
 def _newest(rows: Rows) -> Newest:
-    return Newest(_number(rows[0][0]), rows[0][1]) if rows else Newest(0, None)
-
-
-def _number(raw: bytes | None) -> int:
-    return int.from_bytes((raw or b"")[:8], "big", signed=True)
+    return Newest(number(rows[0][0]), rows[0][1]) if rows else Newest(0, None)

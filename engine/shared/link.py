@@ -31,12 +31,21 @@ Rows = list[list[Any]]
 SILENCE_S = 10.0
 RECONNECT_S = 5.0
 """How long a server that has answered before is given to come back."""
+TURN_MS, QUEUE_MS = 5000, 8000
+"""A writer that stalls with its turn loses it before those behind it give up."""
 MOST_LINKS = 4
+SCHEMA_VERSION = 1
 
-# A writer that stalls with its turn loses it before those behind it give up.
+# The idle timeout does not run between the messages of one trip. So a host that loses power
+# while it sends would keep its turn for hours, but for the keepalives.
 _SETTINGS = """
-SELECT set_config('idle_in_transaction_session_timeout', '5s', false),
-    set_config('lock_timeout', '8s', false),
+SELECT to_regclass('stateledger.version'),
+    set_config('idle_in_transaction_session_timeout', $1::bigint::text, false),
+    set_config('lock_timeout', $2::bigint::text, false),
+    set_config('tcp_keepalives_idle', '3', false),
+    set_config('tcp_keepalives_interval', '1', false),
+    set_config('tcp_keepalives_count', '4', false),
+    set_config('tcp_user_timeout', '7000', false),
     set_config('default_transaction_isolation', 'read committed', false),
     set_config('enable_seqscan', 'off', false),
     set_config('enable_bitmapscan', 'off', false),
@@ -45,6 +54,7 @@ SELECT set_config('idle_in_transaction_session_timeout', '5s', false),
     CASE current_setting('synchronous_commit')
         WHEN 'off' THEN set_config('synchronous_commit', 'on', false) END
 """
+_VERSION = "SELECT max(version)::bigint FROM stateledger.version"
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
@@ -64,7 +74,8 @@ class Link:
         self._selector = _Selector()
         self._selector.register(self._wire.socket, selectors.EVENT_READ)
         self._wire.enter_pipeline_mode()
-        self.run((_SETTINGS,))
+        if self.run((_SETTINGS, TURN_MS, QUEUE_MS))[0][0][0] is not None:
+            self._check_version()
 
     def run(self, *statements: Statement) -> list[Rows]:
         """The rows of each. Outside BEGIN, they are one transaction."""
@@ -102,6 +113,16 @@ class Link:
         # In a forked child, saying goodbye would end the parent's session.
         if self._pid == os.getpid():
             self._connection.close()
+
+    def _check_version(self) -> None:
+        version = number(self.run((_VERSION,))[0][0][0])
+        if version == SCHEMA_VERSION:
+            return
+        self.close()
+        if version < SCHEMA_VERSION:
+            raise Unavailable("damaged", f"{self.name} has no version in stateledger.version")
+        problem = f"has schema version {version}, and this release knows {SCHEMA_VERSION}"
+        raise Unavailable("newer_format", f"{self.name} {problem}; upgrade stateledger")
 
     def _send(self, sql: str, *parameters: Any) -> list[bool]:
         """For each result that will come, whether it is the statement's own."""
@@ -215,6 +236,10 @@ class Pool:
 def not_there(database: str, what: str) -> Unavailable:
     advice = "check the connection string; `stateledger shared publish` puts a ledger there"
     return Unavailable("other_ledger", f"{database} does not hold {what}; {advice}")
+
+
+def number(raw: bytes | None) -> int:
+    return int.from_bytes((raw or b"")[:8], "big", signed=True)
 
 
 def _connect(variable: str, name: str) -> "psycopg.Connection[Any]":

@@ -71,7 +71,9 @@ class Replica:
         """Afterwards the replica holds every commit that was acknowledged before this began."""
         self.check_running()
         newest = _retrying(self._newest)
-        is_current = newest.note and newest.note == self.environment.get(HEAD, CHECKPOINT_KEY)
+        note = self.environment.get(HEAD, CHECKPOINT_KEY)
+        # A row that repeats the true checkpoint must not pass for the head.
+        is_current = note and newest.note == note and note.split(b"\n")[1] == b"%d" % newest.size
         if not (is_current or self.environment.writable):
             self._wait_for(newest)
             return
