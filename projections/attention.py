@@ -20,7 +20,8 @@ _AFTER_STOP = "The task was stopped with it open, so it stays on record; new wor
 _AFTER_STATE = {
     "waiting_human": (
         "it waits for a person",
-        "Get their decision, then task-transition to running, failed or stopped.",
+        "If it has a pending questionnaire, wait: the answer makes it run. Otherwise get their"
+        " decision, then task-transition to running, failed or stopped.",
     ),
     "ready": (
         "it waits for acceptance",

@@ -37,4 +37,10 @@ _PARSER.add_render_rule("image", _image)
 
 
 def render(body: str) -> Markup:
-    return Markup(printable(_PARSER.render(body), keep="\n\t"))
+    tokens = _PARSER.parse(body)
+    # The parser drops what lies past its depth, and the reader must miss nothing.
+    if any(token.level >= _PARSER.options["maxNesting"] - 1 for token in tokens):
+        html = f"<pre>{escape(body)}</pre>"
+    else:
+        html = _PARSER.renderer.render(tokens, _PARSER.options, {})
+    return Markup(printable(html, keep="\n\t"))

@@ -1,6 +1,7 @@
 """Put a questionnaire to the person at the terminal."""
 
 import sys
+from unicodedata import normalize
 
 import click
 
@@ -50,7 +51,9 @@ def _chosen(question: Json) -> Json | None:
     options = {str(number): each["id"] for number, each in enumerate(question["options"], 1)}
     other = [str(len(options) + 1)] * question["allowCustomAnswer"]
     is_single = question["type"] == SINGLE
-    picks = _line(f"Choose {how_many(question)}, by number").replace(",", " ").split()
+    prompt = "Type one number" if is_single else f"Type {how_many(question)} of these numbers"
+    # Full-width digits and commas, as a Chinese keyboard types them.
+    picks = normalize("NFKC", _line(prompt)).replace(",", " ").split()
     if not set(picks) <= {*options, *other} or (is_single and len(picks) > 1):
         last = len(options) + len(other)
         _tell(f"  Give {'one number' if is_single else 'numbers'} from 1 to {last}.")

@@ -24,6 +24,16 @@ def by_question(template: Json, submission: Json) -> dict[str, Json | str]:
     return answers
 
 
+def wording_of(template: Json, answers: dict[str, Json | str]) -> dict[str, Json]:
+    wording = {}
+    for question in template["questions"]:
+        answer = answers[question["id"]]
+        ids = [] if isinstance(answer, str) else answer.get("optionIds", [answer.get("optionId")])
+        labels = [each["label"] for each in question.get("options", ()) if each["id"] in ids]
+        wording[question["id"]] = {"title": question["title"], "chosen": labels}
+    return wording
+
+
 def longest_text(question: Json) -> int | None:
     """None where the question takes no text."""
     longest: int | None = question.get("maxLength") or question.get("customAnswerMaxLength")

@@ -15,7 +15,7 @@ from stateledger.machines import declare_shipped
 from stateledger.machines.interaction import MACHINE
 
 from ..key_holder import record_finding
-from .answers import by_question, validate_submission
+from .answers import by_question, validate_submission, wording_of
 from .faults import Json, given
 from .templates import validate_template
 from .tokens import answer_token, hash_of
@@ -39,6 +39,8 @@ class Status(msgspec.Struct, kw_only=True):
 class Result(Status, kw_only=True):
     answers: dict[str, Json | str] | None = None
     """By question id, if it was answered. An optional question that was left is `"unknown"`."""
+    wording: dict[str, Json] | None = None
+    """By question id, its `title` and the labels `chosen`: for an asker that lost its template."""
     additional_context: str | None = None
 
 
@@ -101,7 +103,8 @@ def start(
     if task_id is None:
         ensure_declared(ledger, [MACHINE])  # Not the task's machines, whose names may be in use.
     else:
-        ledger.get("task", task_id)
+        if ledger.find(CATALOG, "task") is None or ledger.find("task", task_id) is None:
+            raise Refused("unknown_instance", f"there is no task {show(task_id)}")
         declare_shipped(ledger, NAME)
     data = given(
         topic=template["topic"],
@@ -177,6 +180,7 @@ def result_of(ledger: Ledger, instance: Instance) -> Result:
         template = template_of(ledger, instance)
         submission = validate_submission(template, _content(ledger, seq, "answers"))
         result.answers = by_question(template, submission)
+        result.wording = wording_of(template, result.answers)
         result.additional_context = submission.get("additionalContext")
     return result
 

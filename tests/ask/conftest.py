@@ -3,18 +3,35 @@ import os
 import runpy
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import httpx
 import pytest
+import uvicorn
 
-from stateledger.engine import Ledger
+from stateledger.engine import Ledger, Refused
 from stateledger.engine.testing import FakeClock
-from stateledger.services.ask import Questionnaires, open_vault
+from stateledger.interfaces import listening
+from stateledger.interfaces.ask.app import build_app
+from stateledger.machines import declare_shipped
+from stateledger.services.ask import Questionnaires, addresses, open_vault
 from stateledger.services.ask.asker import load_kept
 from support import ROOT
 
 _console = runpy.run_path(str(ROOT / "tests" / "console" / "conftest.py"))
 browser = _console["browser"]
+authority_of = runpy.run_path(str(ROOT / "tests" / "authority" / "conftest.py"))["authority_of"]
+TASK = {
+    "objective": "Ship it",
+    "owner_host_id": "local",
+    "owner_thread_id": "main",
+    "acceptance": ["it is out"],
+    "allowed": ["deploy"],
+    "forbidden": ["drop tables"],
+    "authorization_source": "a request",
+}
 
 
 class Desk:
@@ -42,9 +59,31 @@ class Desk:
     def create(self, **options):
         return self.ask.create(self.template, **options)
 
+    def start_task(self, id):
+        declare_shipped(self.ledger, "task")
+        self.ledger.start("task", id, TASK)
+
     def token(self, id):
         kept = load_kept(open_vault(), id)
         return kept and kept.token
+
+    def triggers(self, id):
+        return [event.trigger for event in self.ledger.history("interaction", id)]
+
+    @staticmethod
+    def at_once(*calls):
+        """Gives each call's result, or its refusal."""
+        barrier = threading.Barrier(len(calls))
+
+        def run(call):
+            barrier.wait()
+            try:
+                return call()
+            except Refused as refusal:
+                return refusal
+
+        with ThreadPoolExecutor(len(calls)) as pool:
+            return list(pool.map(run, calls))
 
     def vault_files(self):
         return {path.name: path.read_bytes() for path in (self.directory / "vault").glob("*")}
@@ -67,6 +106,24 @@ class Desk:
             finally:
                 server.terminate()
         assert "Traceback" not in (self.directory / "serve.log").read_text()
+
+    @contextmanager
+    def serving_here(self, wrap=lambda app: app):
+        """The same server on a thread, so that it shares the desk's clock. Gives its URL."""
+        with (
+            Ledger.open(self.ledger.path, role="agent", clock=self.clock) as ledger,
+            listening.listen("127.0.0.1", 0) as listener,
+        ):
+            url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            addresses.publish(ledger.path, url)
+            server = uvicorn.Server(listening.configure(wrap(build_app(ledger, url, self.api_key))))
+            thread = threading.Thread(target=server.run, args=([listener],))
+            thread.start()
+            try:
+                yield url
+            finally:
+                server.should_exit = True
+                thread.join()
 
 
 def _start_of(path):
@@ -100,3 +157,26 @@ def live_desk(empty, tmp_path, monkeypatch):
     monkeypatch.setenv("STATELEDGER", str(empty.path))
     (tmp_path / "api.key").write_text(f"{Desk.api_key}\n")
     return Desk(empty, tmp_path)
+
+
+@pytest.fixture
+def http(desk):
+    """A client of `desk`'s server."""
+    with (
+        desk.serving_here() as url,
+        httpx.Client(base_url=url, trust_env=False, verify=False, timeout=120) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def desk_in(monkeypatch):
+    """Makes another, on the real clock and with a vault of its own."""
+
+    @contextmanager
+    def make(directory):
+        monkeypatch.setenv("STATELEDGER_VAULT_DIR", str(directory / "vault"))
+        with Ledger.create(directory / "ledger") as ledger:
+            yield Desk(ledger, directory)
+
+    return make

@@ -1,46 +1,13 @@
 """From asking to `done`, through the Python API."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
-from stateledger.engine import Ledger, Machine, Refused
-from stateledger.machines import declare_shipped
+from stateledger.engine import Ledger, Machine
 from stateledger.services.ask import Questionnaires
 from stateledger.services.audit import audit
 from stateledger.services.backup import resume
 from stateledger.services.debugging import fork
 from support import Forger, refused, size
-
-TASK = {
-    "objective": "Ship it",
-    "owner_host_id": "local",
-    "owner_thread_id": "main",
-    "acceptance": ["it is out"],
-    "allowed": ["deploy"],
-    "forbidden": ["drop tables"],
-    "authorization_source": "a request",
-}
-
-
-def at_once(*calls):
-    """Gives each call's result, or its refusal."""
-    barrier = threading.Barrier(len(calls))
-
-    def run(call):
-        barrier.wait()
-        try:
-            return call()
-        except Refused as refusal:
-            return refusal
-
-    with ThreadPoolExecutor(len(calls)) as pool:
-        return list(pool.map(run, calls))
-
-
-def triggers(desk, id):
-    return [event.trigger for event in desk.ledger.history("interaction", id)]
 
 
 def test_ask_answer_wait_done(desk):
@@ -103,11 +70,11 @@ def test_of_many_submissions_at_once_one_wins(desk):
         submission = desk.submission | {"additionalContext": text}
         return lambda: desk.ask.answer(id, submission, answer_url=asked.answer_url) and text
 
-    outcomes = at_once(*map(submit, "abcdef"))
+    outcomes = desk.at_once(*map(submit, "abcdef"))
     (winner,) = [each for each in outcomes if isinstance(each, str)]
     assert {each.code for each in outcomes if each != winner} == {"not_pending"}
     assert desk.ask.wait(id).additional_context == winner
-    assert triggers(desk, id) == ["create", "answer"]
+    assert desk.triggers(id) == ["create", "answer"]
 
 
 @pytest.mark.parametrize(("early_us", "outcome"), [(1, "answered"), (0, "expired")])
@@ -115,11 +82,11 @@ def test_the_moment_of_expiry_has_one_outcome(desk, early_us, outcome):
     asked = desk.create()
     id = asked.interaction_id
     desk.clock.now_us += 86_400_000_000 - early_us
-    at_once(
+    desk.at_once(
         lambda: desk.ask.answer(id, desk.submission, answer_url=asked.answer_url), desk.ledger.tick
     )
     assert desk.ask.wait(id).state == outcome
-    assert len(triggers(desk, id)) == 2
+    assert len(desk.triggers(id)) == 2
 
 
 def test_expiry_holds_with_no_timer_runner(desk, tmp_path):
@@ -131,11 +98,11 @@ def test_expiry_holds_with_no_timer_runner(desk, tmp_path):
     assert [each.interaction_id for each in desk.ask.list(state="expired")] == [id]
     with Ledger.open(desk.ledger.path, readonly=True, clock=desk.clock) as reader:
         assert Questionnaires(reader).wait(id).state == "expired"
-    assert triggers(desk, id) == ["create"]
+    assert desk.triggers(id) == ["create"]
     with refused("not_pending", "expired"):
         desk.ask.cancel(id)
     assert desk.ask.done(id).outcome == "expired"
-    assert triggers(desk, id) == ["create", "expire", "consume"]
+    assert desk.triggers(id) == ["create", "expire", "consume"]
 
 
 def test_a_late_answer_fails_verification_however_well_it_is_signed(desk, tmp_path):
@@ -158,7 +125,7 @@ def test_cancel_keeps_the_token_until_done(desk):
 
 
 def test_one_key_makes_one_questionnaire(desk):
-    first, *others = at_once(*[lambda: desk.create(idempotency_key="k")] * 4)
+    first, *others = desk.at_once(*[lambda: desk.create(idempotency_key="k")] * 4)
     assert others == [first] * 3
     id = first.interaction_id
     with refused("conflict", "new key"):
@@ -193,8 +160,7 @@ def test_a_task_waits_until_its_last_question_is_answered(desk):
     def state():
         return desk.ledger.get("task", "t").state
 
-    declare_shipped(desk.ledger, "task")
-    desk.ledger.start("task", "t", TASK)
+    desk.start_task("t")
     desk.ask.create(desk.template | {"expiresInSeconds": 1}, task_id="t")
     first, second, third = (desk.create(task_id="t") for _ in range(3))
     desk.clock.advance("1s")

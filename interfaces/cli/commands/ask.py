@@ -139,10 +139,17 @@ def list_(settings: Settings, state: str | None, after: str | None, limit: int) 
         found = Questionnaires(ledger).list(state=state, after=after, limit=limit + 1)
     page, cursor = paged(found, limit, lambda each: each.interaction_id)
     rows = [
-        (each.interaction_id, each.state, to_the_second(each.expires_at), shortened(each.topic))
+        (
+            each.interaction_id,
+            each.state,
+            to_the_second(each.expires_at),
+            each.task_id or "-",
+            shortened(each.topic),
+        )
         for each in page
     ]
-    listed = table(("ID", "STATE", "EXPIRES", "TOPIC"), rows) if rows else "No questionnaires."
+    header = ("ID", "STATE", "EXPIRES", "TASK", "TOPIC")
+    listed = table(header, rows) if rows else "No questionnaires."
     settings.print({"interactions": page, "next": cursor}, listed + more_after(cursor))
 
 
@@ -267,19 +274,15 @@ def _describe(status: "Status") -> str:
 
 
 def _describe_result(result: "Result") -> str:
-    rows = [(id, _describe_answer(each)) for id, each in (result.answers or {}).items()]
+    lines = [_describe(result)]
+    for id, wording in (result.wording or {}).items():
+        answer = (result.answers or {}).get(id)
+        typed = answer.get("customAnswer") if isinstance(answer, dict) else None
+        said = wording["chosen"] + ([_quoted(typed)] if typed else []) or [f"({answer})"]
+        lines += [f"  {id}: {wording['title']}", *(f"    {each}" for each in said)]
     if result.additional_context is not None:
-        rows.append(("(anything else)", _quoted(result.additional_context)))
-    return f"{_describe(result)}\n{table(None, rows, '  ')}".rstrip()
-
-
-def _describe_answer(answer: dict[str, Any] | str) -> str:
-    if isinstance(answer, str):
-        return f"({answer})"
-    picks = [answer["optionId"]] if "optionId" in answer else answer.get("optionIds", [])
-    return ", ".join(
-        picks + ([_quoted(answer["customAnswer"])] if "customAnswer" in answer else [])
-    )
+        lines += ["  Anything else?", f"    {_quoted(result.additional_context)}"]
+    return "\n".join(map(printable, lines))
 
 
 def _quoted(text: str) -> str:

@@ -33,11 +33,12 @@ def _wait(
     question_id: str | None = None,
 ) -> Any:
     result = questionnaires.wait(id, timeout_s=timeout_s)
-    if question_id is not None and result.answers is not None:
+    if question_id is not None and result.answers and result.wording:
         if question_id not in result.answers:
             problem = unknown("question", question_id, result.answers)
             raise Refused("bad_payload", problem, path="arguments.question_id")
         result.answers = {question_id: result.answers[question_id]}
+        result.wording = {question_id: result.wording[question_id]}
     return result
 
 
