@@ -49,6 +49,8 @@ def configure(
         is_unfit = isinstance(error, ssl.SSLError)
         unfit = "give a certificate and its key in PEM, as UTF-8 with no blank line inside"
         why = unfit if is_unfit else error.strerror
+        if not is_unfit and error.errno in (errno.EINVAL, errno.ENOTTY):
+            why = "the key is encrypted, and there is no terminal to ask for its pass phrase"
         raise Refused("bad_file", f"--cert-file and --key-file: {why}", file=cert_file) from None
     return config
 

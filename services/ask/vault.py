@@ -30,7 +30,8 @@ _SERVICE = "stateledger"
 _OS_STORES = ("SecretService", "libsecret", "kwallet", "macOS", "Windows")
 _USE_A_FILE = (
     "to use an encrypted file, as in CI or a container:\n"
-    "    (umask 077; head -c 32 /dev/urandom > ~/.stateledger-vault.key)\n"
+    # With `set -C`, as whoever only forgot the export would replace their key and lose each token.
+    "    (umask 077; set -C; head -c 32 /dev/urandom > ~/.stateledger-vault.key)\n"
     f"    export {KEY_FILE_VARIABLE}=~/.stateledger-vault.key"
 )
 _SET_UP = f"to use the OS store, start your keyring and unlock it\n  {_USE_A_FILE}"

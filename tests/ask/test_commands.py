@@ -5,6 +5,7 @@ import runpy
 
 import httpx
 
+from certificates import write_certificate
 from stateledger.engine import Ledger
 from stateledger.services.ask import Questionnaires
 from support import ROOT, cli, cli_json, refused
@@ -68,6 +69,12 @@ def test_serve_refuses_plain_http_beyond_this_machine(live_desk):
     assert "--public-url" in cli_json("ask", "serve", "--port", 0, *everywhere, status=2)["error"]
     plain = ("--public-url", "http://ask.example.org")
     assert cli_json("ask", "serve", "--port", 0, *plain, status=1)["code"] == "bad_url"
+
+
+def test_serve_names_a_key_that_it_cannot_unlock(live_desk, tmp_path):
+    cert, key = write_certificate(tmp_path, b"a pass phrase")
+    words = ("ask", "serve", "--port", 0, "--cert-file", cert, "--key-file", key)
+    assert "is encrypted" in cli_json(*words, status=1, start_new_session=True)["error"]
 
 
 def test_an_agent_asks_through_mcp_and_has_no_tool_to_answer(live_desk):

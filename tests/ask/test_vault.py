@@ -112,11 +112,21 @@ def test_an_unsafe_keyring_is_refused(desk, monkeypatch):
     assert size(desk.ledger) == 1
 
 
-def test_with_no_vault_the_command_says_how_to_get_one(live_desk, monkeypatch):
+def test_with_no_vault_the_command_says_how_to_get_one(live_desk, monkeypatch, tmp_path):
     monkeypatch.delenv(KEY_FILE)
     monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.null.Keyring")
     failure = cli_json("ask", "create", "--input", live_desk.file, status=3)
-    assert f"export {KEY_FILE}=" in failure["error"] and size(live_desk.ledger) == 1
+    assert size(live_desk.ledger) == 1
+
+    def follow_the_advice():
+        script = "\n".join([*failure["error"].splitlines()[-2:], f"printenv {KEY_FILE}"])
+        environment = {"HOME": str(tmp_path), "PATH": os.environ["PATH"]}
+        named = subprocess.check_output(["sh", "-c", script], env=environment, text=True)
+        monkeypatch.setenv(KEY_FILE, named.strip())
+        return open_vault()
+
+    follow_the_advice().save("a", "kept")
+    assert follow_the_advice().load("a") == "kept"
 
 
 # One session of a desktop: a bus of its own, with an unlocked keyring on it.

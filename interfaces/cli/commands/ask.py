@@ -201,8 +201,10 @@ def serve(
 
     if public_url is not None:
         public_url = addresses.base_url(public_url, allow_loopback_http=True)
-    elif host in ("", "0.0.0.0", "::") or not (cert_file or host in addresses.LOOPBACK):
-        raise click.UsageError("this --host needs --public-url, or to be named by --cert-file")
+    elif host in ("", "0.0.0.0", "::"):
+        raise click.UsageError("this --host is no address to give people: add --public-url")
+    elif not cert_file and host not in addresses.LOOPBACK:
+        raise click.UsageError("this --host needs HTTPS: add --cert-file or a proxy's --public-url")
     if key_file and not cert_file:
         raise click.UsageError("--key-file needs --cert-file")
     api_key = check_api_key(read_text(api_key_file)) if api_key_file else None
