@@ -49,41 +49,49 @@ def beside_eventsourcing(scratch: Path, server: postgres.Server) -> Iterator[Com
     rival = RivalAccounts(on_postgres(server), 500)
     with ours.ledger, closing(rival.application):
         slow, fast = alternately(
-            lambda: rival.commands(100), lambda: ours.commands(100), rounds=40, each=100
+            lambda: rival.commands(100), lambda: ours.commands(100), rounds=25, each=100
         )
         yield Comparison("one command a commit", (RIVAL, slow), (OURS, fast), least=1)
 
         slow, fast = alternately(
-            lambda: rival.batch(100), lambda: ours.batch(100), rounds=455, each=100
+            lambda: rival.batch(100), lambda: ours.batch(100), rounds=300, each=100
         )
         yield Comparison("100 commands a commit", (RIVAL, slow), (OURS, fast), least=2)
 
-        key, numbers = ours.ledger.key, count()
+        key, numbers, size = ours.ledger.key, count(), ours.ledger.verify().size
 
         def verify_ours() -> None:
             assert verify(scratch / "ours", trust=key).ok
 
         def join_anew() -> None:
-            assert join(scratch / f"new-{next(numbers)}", dsn_env=DSN_ENV, trust=key).size > 50_000
+            assert join(scratch / f"new-{next(numbers)}", dsn_env=DSN_ENV, trust=key).size == size
 
-        verified, joined = alternately(verify_ours, join_anew, rounds=5, each=50_000)
+        verified, joined = alternately(verify_ours, join_anew, rounds=5, each=size)
         yield Comparison("a new replica", ("verifying", verified), ("joining", joined), least=0.3)
 
 
 def contending(scratch: Path) -> Iterator[Comparison]:
-    """Each writer is a process with a replica of its own. The one alone has its own ledger."""
-    paths = [scratch / f"host-{number}" for number in range(4)]
-    shared_accounts(scratch / "alone").ledger.close()
-    with shared_accounts(paths[0]).ledger as first:
-        for path in paths[1:]:
+    """Each writer is a process with a replica: alone, with three others, or on one of 4 shards."""
+    hosts = [scratch / f"host-{number}" for number in range(4)]
+    shards = [scratch / f"shard-{number}" for number in range(4)]
+    for path in shards:
+        shared_accounts(path).ledger.close()
+    with shared_accounts(hosts[0]).ledger as first:
+        for path in hosts[1:]:
             join(path, dsn_env=DSN_ENV, trust=first.key)
-            shutil.copy(paths[0] / "private" / "signing.key", path / "private")
+            shutil.copy(hosts[0] / "private" / "signing.key", path / "private")
     with ExitStack() as stack:
-        alone, *four = (stack.enter_context(_writer(path)) for path in [scratch / "alone", *paths])
-        one, all_four = alternately(
-            lambda: _deposit([alone], 1000), lambda: _deposit(four, 250), rounds=9, each=1000
+        writers = [stack.enter_context(_writer(path)) for path in hosts + shards]
+        _deposit(writers, 10)
+        one, four, sharded = alternately(
+            lambda: _deposit(writers[-1:], 1200),
+            lambda: _deposit(writers[:4], 300),
+            lambda: _deposit(writers[4:], 300),
+            rounds=5,
+            each=1200,
         )
-    yield Comparison("contending writers", ("one", one), ("four", all_four), least=0.8)
+    yield Comparison("four writers on one ledger", ("one", one), ("four", four), least=0.8)
+    yield Comparison("four writers on four ledgers", ("one", one), ("four", sharded))
 
 
 def shared_accounts(path: Path) -> Accounts:

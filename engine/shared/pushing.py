@@ -44,7 +44,7 @@ def erasures(snapshot: Snapshot, start: int) -> list[Event]:
 def _rows(log: Log, seq: int) -> Iterator[Row]:
     records: list[bytes] = []
     size_bytes = 0
-    for record in map(log.record, range(seq, log.size)):
+    for record in log.records(seq):
         if size_bytes > _ROW_BYTES:
             yield Row(seq, seq + len(records), b"\n".join(records), None)
             seq, records, size_bytes = seq + len(records), [], 0

@@ -5,7 +5,6 @@ lost commits. LMDB's write lock is always taken before the database's.
 """
 
 import logging
-import math
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -27,6 +26,7 @@ from .database import Database, Newest, Page, Upload
 from .erasing import Erasing
 from .link import Link, Lost, Pool, not_there
 from .marks import STOPPED_FILE, Sharing, is_replica, read_sharing
+from .pacing import Pace
 from .pulling import Pull
 from .pushing import upload_of
 
@@ -34,10 +34,6 @@ T = TypeVar("T")
 
 SETTLE_S = 10.0
 """How long a writer tries to learn whether a commit landed."""
-# Each change of writer costs a catch-up. So one that writes without pause, and has just lost
-# its turn, lets the next have a run of commits before it queues again.
-_BUSY_S = 0.002
-_YIELD_S = 0.03
 # How long a reader that can't write the replica waits for one that can.
 _FOLLOW_S = 2.0
 _RETRIES = 3
@@ -65,7 +61,7 @@ class Replica:
         self.stop_file = environment.path / STOPPED_FILE
         self.erasing = Erasing(environment.path)
         self._contents = ContentStore(environment.path)
-        self._wrote_at_s = -math.inf
+        self._pace = Pace()
 
     def catch_up(self, *, is_joining: bool = False) -> None:
         """Afterwards the replica holds every commit that was acknowledged before this began."""
@@ -89,22 +85,22 @@ class Replica:
         """
         self.check_running()
         done: _Done[T] = _Done()
-        is_busy, takes_turn = time.monotonic() - self._wrote_at_s < _BUSY_S, False
+        began_at_s, takes_turn = self._pace.begin(), False
         while not done.is_confirmed:
             try:
                 _retrying(self.environment.write, partial(self._write, work, done, takes_turn))
             except _Overtaken:
-                if is_busy and not takes_turn:
-                    time.sleep(_YIELD_S)
+                if not takes_turn and self._pace.give_way(began_at_s, self._newest_size):
+                    self.catch_up()  # Outside its turn, this holds nobody up.
             except Error as error:
                 if not done.is_confirmed:
                     raise
                 # The commit is real. The next catch-up brings it here.
                 log_event(logging.WARNING, "replica_behind", code=error.code)
-            takes_turn = True
+            takes_turn = takes_turn or not done.is_confirmed
         with suppress(Error):
             self._finish_erasures()
-        self._wrote_at_s = time.monotonic()
+        self._pace.end(began_at_s, was_overtaken=takes_turn)
         return done.result
 
     def check_running(self) -> None:
@@ -237,7 +233,7 @@ class Replica:
         while time.monotonic() < deadline:
             with self.environment.read() as tables:
                 own = Newest(Log(tables).size, Log(tables).note())
-            if own == newest or newest.size < own.size <= _retrying(self._newest).size:
+            if own == newest or newest.size < own.size <= self._newest_size():
                 return
             time.sleep(0.01)
         problem = "is not at the database's head, and can't be written by this user"
@@ -249,6 +245,9 @@ class Replica:
     def _newest(self) -> Newest:
         with self.pool.link() as link:
             return self.database.newest(link)
+
+    def _newest_size(self) -> int:
+        return _retrying(self._newest).size
 
     def _stopped(self, finding: str, /, **details: object) -> Unavailable:
         kept = f"the replica in {self.environment.path} has stopped, and keeps its copy as evidence"
