@@ -15,16 +15,16 @@ from stateledger.eventstore.records import FORMAT_VERSION
 from .caches import TABLES
 
 
-def require_ledger(path: Path) -> None:
+def require_ledger(path: Path, if_none: str = "; `stateledger init` creates one") -> None:
     try:
         if (path / DATA_FILE).is_file():
             return
         if Export.is_at(path):
-            problem = f"{path} is an export, not a ledger: it can be verified, but not opened"
+            problem = f"{path} is an export, not a ledger; `stateledger restore` makes one of it"
         elif (path / "private").is_dir():
             problem = f"the ledger in {path} has lost its {DATA_FILE}; restore it from a backup"
         else:
-            problem = f"there is no ledger in {path}; `stateledger init` creates one"
+            problem = f"there is no ledger in {path}{if_none}"
     except OSError as error:
         problem = f"can't read {path}: {error.strerror}"
     raise Unavailable("no_ledger", problem)

@@ -14,6 +14,7 @@ from stateledger.eventstore.content import Content, ContentStore, Reference, pac
 from stateledger.eventstore.environment import SHARED_FILE, Environment
 from stateledger.eventstore.errors import Invalid, Refused, Unavailable
 from stateledger.eventstore.files import new_directory
+from stateledger.eventstore.integrity import DATA_FILE
 from stateledger.eventstore.keyfile import KeyFile
 from stateledger.eventstore.keys import Signer, to_base64
 from stateledger.eventstore.log import CHECKPOINT_KEY, HEAD, Head, Log
@@ -67,6 +68,8 @@ class Embedded:
         key = signer.verifier
         data = {"format": FORMAT_VERSION, "origin": key.name, "key": str(key)}
         genesis = Request([Command("start", LEDGER, LEDGER_ID, CREATE, data, actor, "controller")])
+        if os.path.isfile(path / DATA_FILE):
+            raise Refused("not_empty", f"there is already a ledger in {path}")
         with new_directory(path, claim="private"):
             KeyFile(path).save(signer)
             environment = Environment.acquire(path, caches.TABLES, writable=True, create=True)

@@ -16,8 +16,9 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> str:
 
     names = list(known)
     problem = f"unknown {kind} {show(name)}"
-    if near := get_close_matches(str(name)[:128], names[:1000], n=1, cutoff=0.7):
-        return f"{problem}; did you mean {show(near[0])}?"
+    by_lower = {each.lower(): each for each in names[:1000]}
+    if near := get_close_matches(str(name)[:128].lower(), by_lower, n=1, cutoff=0.7):
+        return f"{problem}; did you mean {show(by_lower[near[0]])}?"
     return f"{problem}; known: {listing(names)}" if names else f"{problem}; there are none"
 
 

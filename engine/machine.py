@@ -7,6 +7,7 @@ from typing import Any
 
 from stateledger.eventstore.errors import Refused
 from stateledger.eventstore.text import StrPath, parse_json, read_text
+from stateledger.eventstore.values import show
 
 from .declaration import define
 from .definition import Definition
@@ -109,6 +110,11 @@ def _parse_toml(text: str, source: str) -> Any:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise Refused(
-            "bad_declaration", f"{source} is not valid TOML: {error}", file=source
-        ) from None
+        message = f"{source} is not valid TOML: {error}"
+        if place := re.search(r"at line (\d+), column (\d+)\)$", message):
+            line = text.split("\n")[int(place[1]) - 1]
+            message += f": {show(line)}"
+            # Such as a no-break space or a curly quote, pasted from a page.
+            if not (char := line[int(place[2]) - 1 :][:1]).isascii():
+                message += f", which has U+{ord(char):04X} there"
+        raise Refused("bad_declaration", message, file=source) from None

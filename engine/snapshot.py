@@ -141,7 +141,8 @@ class Snapshot:
             raise Refused("unknown_content", message, seq=seq, field=field)
         entry = self._entry(reference)
         if entry.erased:
-            raise Refused("erased", f"the {field} of record {seq} was erased", seq=seq, field=field)
+            message = f"the field {show(field)} of record {seq} was erased"
+            raise Refused("erased", message, seq=seq, field=field)
         if not matches(reference, self._contents.stored(reference, entry)):
             raise damaged(f"the {field} of record {seq} is missing or altered")
         return self._contents.body(reference, entry)

@@ -22,7 +22,7 @@ def place_of(transition: Transition) -> str:
 
 def check_machine_name(name: str, place: str, *, system: bool = False) -> None:
     if not _MACHINE_NAME.fullmatch(name) or (name.startswith("_") and not system):
-        rule = "a letter and then up to 63 letters, digits, _ or -"
+        rule = "an ASCII letter and then up to 63 of those, digits, _ or -"
         raise bad_declaration(place, f"a machine's name is {rule}, not {show(name)}")
 
 

@@ -27,7 +27,8 @@ class Note:
     def parse(cls, note: str, what: str = "the note") -> "Note":
         text, blank_line, signed = "\n".join(pasted_lines(note)).rpartition("\n\n")
         if not blank_line:
-            raise Invalid("bad_checkpoint", f"{what} is cut short or has no signature")
+            problem = " or has no signature" if note.strip() else ": it is empty"
+            raise Invalid("bad_checkpoint", f"{what} is cut short{problem}")
         lines = signed.split("\n")
         if len(lines) > _MAX_SIGNATURES:
             raise Invalid("bad_checkpoint", f"{what} has over {_MAX_SIGNATURES} signatures")

@@ -22,6 +22,8 @@ class ProofFile:
 
     @classmethod
     def parse(cls, text: str) -> "ProofFile":
+        if not text.strip():
+            raise _malformed("it is empty")
         lines = pasted_lines(text)
         end = lines.index("") if "" in lines else len(lines)
         head, note = lines[:end], "\n".join(lines[end + 1 :])

@@ -50,7 +50,8 @@ class Rule:
             self.source = _Translator(names, len(text), hands_on).visit(self.tree)
             self.evaluate = _function_of_scope(self.source)
         except BadRule as error:
-            raise bad_declaration(place, f"{error}, in {show(text, 120)}") from None
+            where = " In" if str(error).endswith("?") else ", in"
+            raise bad_declaration(place, f"{error}{where} {show(text, 120)}") from None
 
     def compile(self, part: ast.expr) -> Callable[[Scope], Any]:
         return _function_of_scope(_Translator(self.names, len(self.text), False).visit(part))

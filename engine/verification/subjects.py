@@ -123,7 +123,7 @@ def open_subject(path: Path, stack: ExitStack) -> Subject:
         raise Invalid("ambiguous", f"{path} {problem}")
     if path.is_file() and (Export.is_at(path.parent) or (path.parent / DATA_FILE).exists()):
         raise Unavailable("no_ledger", f"{path} is a file; give its directory, {path.parent}")
-    require_ledger(path)
+    require_ledger(path, if_none=f", and no export: it has no {DATA_FILE} or {EVENTS_FILE}")
     if not Environment.is_open(path) and (fault := structure_fault(path)):
         raise Invalid("damaged", fault)
     environment = open_environment(path, readonly=True)

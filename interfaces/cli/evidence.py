@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 import click
 
+from stateledger.engine import Refused
 from stateledger.engine.verification.cap import MAX_MEMORY_MIB, TIMEOUT_S
 from stateledger.engine.verification.report import Witnessed
 from stateledger.eventstore.text import read_text
-from stateledger.eventstore.values import counted, printable
+from stateledger.eventstore.values import counted, printable, show
 
 from .inputs import Function
 from .output import write_bytes
@@ -22,8 +23,16 @@ class _Key(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
         # A file must not stand in for a key by taking its name.
-        is_key = re.search(r"\+[0-9a-f]{8}\+", value)
-        return read_text(value) if not is_key and os.path.isfile(value) else value
+        if re.search(r"\+[0-9a-f]{8}\+", value):
+            return value
+        if os.path.exists(value):
+            if not (text := read_text(value)).strip():
+                raise Refused("bad_key", f"the key's file {printable(value)} is empty")
+            return text
+        if "+" not in value:
+            problem = "is neither a file nor a key of the form NAME+ID+KEY"
+            raise Refused("bad_key", f"{show(value)} {problem}")
+        return value
 
 
 KEY = _Key()

@@ -101,7 +101,9 @@ def subcommand(
     """Make a command that takes the common options, and `Settings` as its first argument."""
 
     def decorate(function: Callable[..., None]) -> click.Command:
-        command = click.command(name)(function)
+        # Click would cut a long first line short in a list of commands, but wraps this one.
+        summary = (function.__doc__ or "").partition("\n")[0]
+        command = click.command(name, short_help=summary)(function)
 
         def run(**arguments: Any) -> None:
             settings: Settings = click.get_current_context().obj
@@ -132,4 +134,4 @@ def _lacks_token(settings: Settings, refused: Refused) -> bool:
 
 def subgroup(name: str, help: str) -> click.Group:
     """A command that holds others, such as `key rotate`."""
-    return click.Group(name, help=help, params=common_options(writes=False))
+    return click.Group(name, help=help, short_help=help, params=common_options(writes=False))

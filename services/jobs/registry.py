@@ -39,7 +39,7 @@ def make_provider(entry: object) -> Provider:
     if not isinstance(entry, Mapping) or not isinstance(kind := entry.get("type"), str):
         raise Refused("bad_provider", 'a provider needs a "type", such as "process" or "http"')
     if kind not in installed():
-        raise Refused("unknown_provider", unknown("provider", kind, installed()))
+        raise Refused("unknown_provider", unknown("type of provider", kind, installed()))
     try:
         factory = installed()[kind].load()
     except (ImportError, AttributeError) as error:

@@ -49,7 +49,12 @@ def test_the_contract(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "status", "code", "words"),
     [
-        (["init"], 1, "not_empty", "already exists"),
+        (["init"], 1, "not_empty", "already a ledger"),
+        (["start", "reveiw", "x"], 1, "unknown_machine", 'did you mean "review"?'),
+        (["fire", "review", "PR", "submit"], 1, "unknown_instance", 'did you mean "pr"?'),
+        (["verify", "--trust", "absent.key"], 1, "bad_key", "neither a file nor a key"),
+        (["verify", "--trust", "/dev/stdin"], 1, "bad_key", "/dev/stdin is empty"),
+        (["verify", "--since", "-"], 1, "bad_checkpoint", "is empty"),
         (["fire", "review", "pr", "approve"], 1, "no_transition", "this state allows: submit"),
         (["start", "review", "x", "--data", "{author"], 1, "bad_json", "--data is not valid JSON"),
         (["start", "review", "x", "--data", '{"author": NaN}'], 1, "bad_value", "data.author"),
@@ -65,7 +70,7 @@ def test_the_contract(tmp_path, monkeypatch):
         (["fire", "review"], 2, "usage", "Missing argument"),
         (["verfy"], 2, "usage", '"verify"'),
         (["show", "review", "pr", "--ledger", "absent"], 3, "no_ledger", "stateledger init"),
-        (["verify", "absent"], 3, "no_ledger", "absent"),
+        (["verify", "absent"], 3, "no_ledger", "absent, and no export"),
     ],
     ids=lambda each: ascii(" ".join(each)) if isinstance(each, list) else "",
 )
@@ -144,6 +149,7 @@ def test_every_command_has_help():
         assert f"\n  {name} " in listed
         assert root.get_command(None, name).help
     assert "..." not in listed.split("Commands:")[1]
+    assert "..." not in cli("key", "--help").stdout.split("Commands:")[1]
 
 
 def test_show_imports_nothing_heavy(here):

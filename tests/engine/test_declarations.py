@@ -96,6 +96,9 @@ def test_there_are_no_callable_guards():
     ("name", "content", "code", "words"),
     [
         ("m.toml", b"name = ", "bad_declaration", "not valid TOML"),
+        ("m.toml", "\nname = “m”".encode(), "bad_declaration", '= “m”", which has U+201C there'),
+        ("m.toml", b"```toml\n", "bad_declaration", 'column 1): "```toml"'),
+        ("m.toml", b'name="m"\nstates=["on"]\ninitial="ON"', "bad_declaration", 'mean "on"?'),
         ("m.toml", b"", "bad_declaration", "name: is missing"),
         ("m.toml", b'name = "\xe9"', "bad_file", "line 1 is not UTF-8"),
         ("m.toml", b"name = 1979-05-27", "bad_declaration", "declaration.name"),

@@ -1,6 +1,7 @@
 import click
 
 from ..inputs import payload_options, read_payload
+from ..near_names import suggesting
 from ..output import describe_instance
 from ..settings import Settings, subcommand
 
@@ -27,7 +28,11 @@ def command(
     \b
     stateledger fire review pr-1 approve --data '{"reviewer": "bob"}'
     """
-    with read_payload(data, input_file, private) as payload, settings.open() as ledger:
+    with (
+        read_payload(data, input_file, private) as payload,
+        settings.open() as ledger,
+        suggesting(ledger, machine, id),
+    ):
         instance = ledger.fire(
             machine,
             id,

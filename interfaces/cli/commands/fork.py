@@ -1,3 +1,5 @@
+from shlex import quote
+
 import click
 
 from stateledger.eventstore.values import counted, printable
@@ -27,5 +29,6 @@ def command(settings: Settings, directory: str, at: str | None, origin: str | No
         lines.append(
             f"Erased on record, as gone: {counted(forked.erased, 'piece')} of private content."
         )
-    lines.append("Effects, jobs and Git applies are off in it until `stateledger resume`.")
+    resume = f"stateledger resume --ledger {quote(directory)} --reason TEXT"
+    lines.append(f"Effects, jobs and Git applies are off in it until `{resume}`.")
     settings.print(forked, "\n".join(map(printable, lines)))

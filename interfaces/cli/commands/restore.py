@@ -1,4 +1,5 @@
 from pathlib import Path
+from shlex import quote
 from typing import Any
 
 import click
@@ -55,12 +56,14 @@ def command(
     lines = [f"Restored {counted(done.size, 'record')} of {done.origin} to {printable(path)}."]
     if done.content_missing:
         fate = "recorded as erased" if done.writable else "can't be read here"
-        lines.append(f"Private content that the export left out ({done.content_missing}): {fate}.")
+        pieces = counted(done.content_missing, "piece")
+        lines.append(f"Private content that the export left out ({pieces}): {fate}.")
     if done.writable:
         lines.append(
             "Outside actions are off: the ledger may have forgotten what was already sent."
         )
-        lines.append("Once that is settled, run `stateledger resume --reason TEXT`.")
+        resume = f"stateledger resume --ledger {printable(quote(path))} --reason TEXT"
+        lines.append(f"Once that is settled, run `{resume}`.")
     else:
         lines.append("It has no signing key, so it is read-only.")
     lines += (f"Not checked: {each}" for each in done.not_checked)

@@ -1,6 +1,7 @@
 import click
 
 from ..inputs import payload_options, read_payload
+from ..near_names import suggesting
 from ..output import describe_instance
 from ..settings import Settings, subcommand
 
@@ -25,7 +26,11 @@ def command(
     \b
     stateledger start review pr-1 --data '{"author": "ann"}'
     """
-    with read_payload(data, input_file, private) as payload, settings.open() as ledger:
+    with (
+        read_payload(data, input_file, private) as payload,
+        settings.open() as ledger,
+        suggesting(ledger, machine, id),
+    ):
         instance = ledger.start(
             machine, id, payload, version=version, idempotency_key=idempotency_key
         )
