@@ -59,9 +59,10 @@ class Pull:
         log, start = self._log, self._log.size
         if not page.newest.size:
             raise not_there(self._link.name, f"the ledger {show(self._database.origin)}")
+        # First, or a fault of the replica's own would be blamed on the database.
+        head = log.checked_head(log.checkpoint()) if start else None
         if page.newest.size < start:
             raise lost_commits(page.newest, start)
-        head = log.checked_head(log.checkpoint()) if start else None
         note = self._store_records(page)
         if log.size == start:
             if note != log.note():

@@ -294,6 +294,36 @@ def test_an_erasure_reaches_the_database_and_every_replica(cluster, a, b, repeat
     cluster.agree(a, b, asleep)
 
 
+@pytest.mark.parametrize("dies", ["as it erases", "as it pulls"])
+def test_an_erasure_is_finished_after_a_crash(cluster, a, b, dies):
+    script = """
+import os, sys
+from stateledger.engine import Ledger
+from stateledger.eventstore.content import ContentStore
+ContentStore.wipe = lambda *given: os._exit(9)
+Ledger.open(sys.argv[1]).erase("counter", "c", reason="asked")
+"""
+    b.fire("counter", "c", "add", {"secret": "ann-was-ill"})
+    if dies == "as it pulls":
+        a.erase("counter", "c", reason="asked")
+    with python(script, b.path) as process:
+        assert process.wait() == 9
+    a.fire("counter", "c", "add")
+    assert holds(b, b"ann-was-ill")
+    size(b)
+    assert not holds(b, b"ann-was-ill")
+    cluster.agree(a, b)
+
+
+def test_a_reader_that_cannot_write_its_replica_never_reads_stale(cluster, a, b, monkeypatch):
+    monkeypatch.setattr("stateledger.engine.shared.replica._FOLLOW_S", 0.05)
+    monkeypatch.setattr(b._backend._environment, "writable", False)
+    assert cluster.count(b) == 0
+    a.fire("counter", "c", "add")
+    with cluster.unavailable("read_only", "--local"):
+        cluster.count(b)
+
+
 def test_content_that_is_erased_during_a_pull_is_no_tampering(cluster, a, b, monkeypatch):
     from stateledger.engine.shared.database import Database
 

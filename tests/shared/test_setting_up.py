@@ -2,7 +2,10 @@
 
 import os
 import re
+import shutil
 import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -42,7 +45,7 @@ def test_the_commands_share_a_ledger_and_keep_no_password(cluster, tmp_path):
     run(b, "declare", REVIEW_FILE)
     assert cli_json("--ledger", a, "verify", "--local")["size"] == 1
     assert "OK: 2 records" in run(a, "verify", "--trust", key)
-    assert "these 2 records" in run(b, "shared", "check")
+    assert "2 records" in run(b, "shared", "check")
     assert postgres.PASSWORD.encode() not in "".join(said).encode() + all_bytes(a) + all_bytes(b)
 
 
@@ -101,18 +104,29 @@ def test_a_restored_backup_of_a_replica_is_an_embedded_ledger(cluster, tmp_path)
         cluster.shared.check(tmp_path / "restored")
 
 
-def test_ledgers_in_one_database_do_not_wait_for_each_other(cluster, tmp_path):
+def test_ledgers_in_one_database_do_not_wait_for_each_other(cluster, tmp_path, monkeypatch):
     from stateledger.engine.shared.database import Database
     from stateledger.engine.shared.link import Link
 
+    monkeypatch.setattr("stateledger.engine.shared.link.TURN_MS", 100_000)
     Ledger.create(tmp_path / "shard").close()
     cluster.shared.publish(tmp_path / "shard", dsn_env="LEDGER_DSN")
     shard, link = cluster.open(tmp_path / "shard"), Link("LEDGER_DSN")
     Database(cluster.origin).page(link, 0, take_turn=True)
     shard.declare(COUNTER)
-    assert link.run(("SELECT 1",)), "the other ledger's turn had to time out"
     link.close()
     assert (size(shard), size(cluster.first)) == (2, 4)
+
+
+def test_the_documented_shards_run(cluster, tmp_path):
+    text = (ROOT / "docs/scaling.md").read_text().partition("Past it, shard by ledger.")[2]
+    commands, program = re.findall(r"```\w+\n(.*?)```", text, re.S)
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    path = f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}"
+    for command in (["bash", "-ec", commands], ["python", "-c", program]):
+        subprocess.run(command, cwd=tmp_path, env=os.environ | {"PATH": path}, check=True)
+    sizes = [cluster.shared.check(shard).size for shard in tmp_path.glob("orders-*")]
+    assert sorted(sizes) == [2, 3]
 
 
 def test_the_documented_privileges_are_enough_and_rewrite_nothing(

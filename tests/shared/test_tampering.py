@@ -6,7 +6,8 @@ import pytest
 
 from stateledger.engine import Invalid, Unavailable, verify
 from stateledger.eventstore.keys import Signer
-from support import Forger, cli_json, refused, size
+from stateledger.eventstore.records import seq_key
+from support import Forger, cli_json, raw_table, refused, size
 
 LOG, CONTENT = "stateledger.log", "stateledger.content"
 
@@ -118,6 +119,13 @@ def another_key(forger):
     forger.signer = Signer(forger.signer.verifier.name)
 
 
+def a_fork_under_its_own_key(forger):
+    parent, forger.signer = forger.signer.verifier, Signer("stateledger/usurper")
+    new = {"origin": "stateledger/usurper", "key": str(forger.signer.verifier)}
+    data = new | {"parent": parent.name, "parent_key": str(parent)}
+    forger.append("_ledger", "self", "fork", "held", data, set=new | {"ancestors": [parent.name]})
+
+
 def half_a_commit(forger):
     forger.append("counter", "c", "close", "closed", more=True)
 
@@ -132,6 +140,7 @@ def a_repeated_key(forger):
     [
         (forbidden_step, "illegal_step"),
         (another_key, "bad_signature"),
+        (a_fork_under_its_own_key, "untrusted_key"),
         (half_a_commit, "cut_commit"),
         (a_repeated_key, "illegal_step"),
     ],
@@ -152,6 +161,20 @@ def test_a_perfectly_hashed_commit_is_still_checked(cluster, tmp_path, forge, fi
         size(cluster.first)
     assert caught.value.details["finding"] == finding
     assert_stopped(cluster, cluster.first, 4)
+    with pytest.raises(Invalid) as caught:
+        cluster.join("new")
+    assert caught.value.code == finding
+
+
+def test_a_replica_s_own_damage_is_neither_blamed_on_the_database_nor_published(cluster):
+    cluster.first.close()
+    with raw_table(cluster.first.path, "events") as rows:
+        rows.put(seq_key(4), rows.get(seq_key(3)))
+    with cluster.unavailable("bad_head"):
+        cluster.open(cluster.first.path).fire("counter", "c", "add")
+    with refused("bad_sequence", "not published"):
+        cluster.publish(cluster.first)
+    assert size(cluster.join("b")) == 4
 
 
 def test_no_changed_byte_gets_into_a_replica(cluster, behind):
