@@ -68,8 +68,9 @@ question=$(stateledger ask create --input "$here/approval.json" --task typo --js
     pick interaction_id)
 stateledger tasks --attention
 controller ask answer "$question" --input "$here/answer.json" --actor approver
-choice=$(stateledger ask wait "$question" --json | pick answers q1 optionId)
-[ "$choice" = q1-o1 ] || { echo "It was not approved." >&2; exit 1; }
+result=$(stateledger ask wait "$question" --json)
+verdict="$(pick answers q1 optionId <<< "$result") by $(pick answered_via <<< "$result")"
+[ "$verdict" = "q1-o1 by controller" ] || { echo "It was not approved: $verdict" >&2; exit 1; }
 
 step "6. Only the controller can apply it, and accept the task"
 if stateledger changeset apply "$changeset"; then exit 1; fi

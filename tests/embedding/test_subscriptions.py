@@ -152,3 +152,13 @@ def test_tail(ledger):
             assert json.loads(follower.stdout.readline())["result"]["trigger"] == "submit"
         finally:
             follower.kill()
+
+
+def test_a_new_consumer_begins_with_the_last_few_if_it_asks(ledger):
+    def seqs():
+        tail = ("--ledger", ledger.path, "tail", "-n", 1, "--consumer", "late")
+        return [event["seq"] for event in cli_json(*tail)["events"]]
+
+    assert seqs() == [2]
+    ledger.start("counter", "a"), ledger.start("counter", "b")
+    assert seqs() == [3, 4]

@@ -11,8 +11,8 @@ from ..settings import Settings, subcommand
 @subcommand("tail")
 @click.option("-f", "--follow", is_flag=True, help="Go on, with a line for each new event.")
 @click.option(
-    "-n", "--lines", type=click.IntRange(0, 1 << 30), default=10, metavar="N",
-    help="Begin with the last N events.  [default: 10]",
+    "-n", "--lines", type=click.IntRange(0, 1 << 30), metavar="N",
+    help="Begin with the last N events.  [default: 10, or all for a new consumer]",
 )  # fmt: skip
 @click.option("--after", type=SEQ, metavar="SEQ", help="Begin after this record instead.")
 @click.option("--machine", metavar="NAME", help="Only this machine's events.")
@@ -20,7 +20,7 @@ from ..settings import Settings, subcommand
 def command(
     settings: Settings,
     follow: bool,
-    lines: int,
+    lines: int | None,
     after: int | None,
     machine: str | None,
     consumer: str | None,
@@ -32,8 +32,10 @@ def command(
     with settings.open(readonly=True) as ledger:
         if machine is not None and not follow:
             ledger.instances(machine, limit=0)
-        if after is None:
-            after = _before_last(ledger, lines, machine) if consumer is None else -1
+        if after is None and lines is None and consumer is not None:
+            after = -1
+        elif after is None:
+            after = _before_last(ledger, 10 if lines is None else lines, machine)
         with ledger.subscribe(
             after=after, machine=machine, consumer=consumer, timeout_s=None if follow else 0
         ) as events:
