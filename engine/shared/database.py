@@ -27,8 +27,11 @@ _TABLES = (
         part bigint NOT NULL,
         bytes bytea NOT NULL,
         PRIMARY KEY (ledger, seq, commitment, part))""",
-    # Compressing a batch would take longer than committing it.
-    "ALTER TABLE stateledger.log ALTER records SET STORAGE EXTERNAL",
+    # LZ4 shrinks a batch at no cost in time. The default method takes longer than the commit.
+    """DO $$ BEGIN EXECUTE 'ALTER TABLE stateledger.log ALTER records SET COMPRESSION lz4';
+    EXCEPTION WHEN feature_not_supported OR syntax_error THEN
+        ALTER TABLE stateledger.log ALTER records SET STORAGE EXTERNAL;
+    END $$""",
 )
 _HAS_SCHEMA = "SELECT 1 FROM pg_catalog.pg_namespace WHERE nspname = 'stateledger'"
 _HAS_TABLES = """SELECT 1 FROM pg_catalog.pg_tables
