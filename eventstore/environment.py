@@ -344,6 +344,10 @@ def _open_tables(env: Any, path: Path, tables: Sequence[str]) -> Handles:
     used_bytes = (env.info()["last_pgno"] + 1) * env.stat()["psize"]
     if (path / DATA_FILE).stat().st_size < used_bytes and (fault := structure_fault(path)):
         raise damaged(fault)
+    # `_sole_opener` can't prevent this on Windows, or if the first opener was another program.
+    with env.begin() as raw:
+        if raw.id() == 0 < env.info()["last_txnid"]:
+            raise Unavailable("busy", f"a process died while it was opening {path}; try again")
     handles = Handles()
     for table in tables:
         with suppress(lmdb.NotFoundError):

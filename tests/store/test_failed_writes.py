@@ -63,11 +63,16 @@ def test_no_lock_file_has_a_hole_that_a_full_disk_could_not_fill(ledger, tmp_pat
 
 ADD = """
 import sys
-from stateledger.engine import Ledger
+from stateledger.engine import Ledger, Unavailable
 print(flush=True)
-with Ledger.open(sys.argv[1]) as ledger:
-    print(ledger.fire("counter", "c", "add").context["n"])
+try:
+    ledger = Ledger.open(sys.argv[1])
+except Unavailable as error:
+    print(error.code)
+    ledger = Ledger.open(sys.argv[1])
+print(ledger.fire("counter", "c", "add").context["n"])
 """
+OTHER_PROGRAM = "import lmdb, sys; lmdb.open(sys.argv[1])"
 
 
 def wait_until(condition):
@@ -93,20 +98,23 @@ def stalled_writers(data_file):
 
 
 @pytest.mark.parametrize("commits", [1, 2])  # LMDB has two heads, and writes them in turn.
+@pytest.mark.parametrize("opener", [ADD, OTHER_PROGRAM], ids=["stateledger", "other"])
 def test_a_process_killed_while_it_opens_the_ledger_does_not_mislead_the_next(
-    ledger, tmp_path, commits
+    ledger, tmp_path, commits, opener
 ):
     ledger.start("counter", "c")
     for _ in range(commits):
         ledger.fire("counter", "c", "add")
     path = copy_of(ledger, tmp_path / "copy")
-    with stalled_writers(path / "data.mdb") as is_stalled, python(ADD, path) as first:
+    with stalled_writers(path / "data.mdb") as is_stalled, python(opener, path) as first:
         wait_until(is_stalled)
         second = python(ADD, path)
         second.stdout.readline()
         wait_until(lambda: ") S " in Path(f"/proc/{second.pid}/stat").read_text())
         first.kill()
-    assert second.communicate(timeout=60)[0] == f"{commits + 1}\n"
+    *refusals, count = second.communicate(timeout=60)[0].split()
+    assert int(count) == commits + 1
+    assert not refusals or (opener, refusals) == (OTHER_PROGRAM, ["busy"])
     assert audit(path).error is None
     with Ledger.open(path) as copy:
         assert copy.get("counter", "c").context["n"] == commits + 1
