@@ -130,7 +130,9 @@ class Witness:
         """One at a time, across threads and processes. A file that has gone is not made anew."""
         uri = f"{self._file.absolute().as_uri()}?mode=rw"
         try:
-            with closing(sqlite3.connect(uri, _TIMEOUT_S, isolation_level=None, uri=True)) as state:
+            with closing(
+                sqlite3.connect(uri, timeout=_TIMEOUT_S, isolation_level=None, uri=True)
+            ) as state:
                 state.execute("PRAGMA synchronous = EXTRA")
                 state.execute("BEGIN IMMEDIATE")
                 yield state
