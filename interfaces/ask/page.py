@@ -75,6 +75,8 @@ def _submit(ledger: Ledger, instance: Instance, token: str, body: bytes) -> Resp
             return _form(form, status, status_of(error), notice)
         outcome = error.details["outcome"]
         notice = f"{_ENDS[outcome]} What you sent just now was not recorded; it is kept below."
+        # Without JavaScript a double tap posts twice, and the browser shows only the second reply.
+        notice += " If you pressed Send twice, the first one counted." * (outcome == "answered")
         code = HTTPStatus.CONFLICT if outcome == "answered" else HTTPStatus.GONE
         return _form(form, status, code, notice, is_open=False)
     # So that reloading sends nothing again.

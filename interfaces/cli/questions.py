@@ -1,6 +1,7 @@
 """Put a questionnaire to the person at the terminal."""
 
 import sys
+from contextlib import suppress
 from unicodedata import normalize
 
 import click
@@ -28,7 +29,7 @@ def put_questions(template: Json) -> Json:
 def _put(question: Json) -> list[Json]:
     _tell(f"\n{question['title']}{'' if question['required'] else ' (optional)'}")
     if "body" in question:
-        _tell(question["body"].expandtabs(4))
+        _tell(question["body"])
     for number, option in enumerate(question.get("options", ()), 1):
         remark = f" ({option['description']})" if "description" in option else ""
         _tell(printable(f"  {number}. {option['label']}{remark}"))
@@ -53,8 +54,8 @@ def _chosen(question: Json) -> Json | None:
     is_single = question["type"] == SINGLE
     prompt = "Type one number" if is_single else f"Type {how_many(question)} of these numbers"
     # Full-width digits and commas, as a Chinese keyboard types them.
-    picks = normalize("NFKC", _line(prompt)).replace(",", " ").split()
-    if not set(picks) <= {*options, *other} or (is_single and len(picks) > 1):
+    picks = set(normalize("NFKC", _line(prompt)).replace(",", " ").split())
+    if not picks <= {*options, *other} or (is_single and len(picks) > 1):
         last = len(options) + len(other)
         _tell(f"  Give {'one number' if is_single else 'numbers'} from 1 to {last}.")
         return None
@@ -73,16 +74,27 @@ def _accepts(template: Json, submission: Json) -> bool:
 
 
 def _line(prompt: str) -> str:
-    # On standard error, so that `--json` still prints one line.
-    print(f"{prompt}: ", end="", file=sys.stderr, flush=True)
     try:
-        line = sys.stdin.readline()
+        return _read(f"{prompt}: ").removeprefix("\ufeff").rstrip("\r\n")
     except UnicodeDecodeError:
         raise Refused("bad_file", "standard input is not text; nothing was recorded") from None
-    if not line:
-        raise click.UsageError("the input ended before the last question; nothing was recorded")
-    return line.rstrip("\r\n")
+    except EOFError:
+        problem = "the input ended before the last question; nothing was recorded"
+        raise click.UsageError(problem) from None
+
+
+def _read(prompt: str) -> str:
+    if sys.stdin and sys.stdout and sys.stdin.isatty() and sys.stdout.isatty():
+        # A terminal's own editing drops all past 4,095 bytes, and takes an arrow key as text.
+        with suppress(ImportError):
+            import readline  # noqa: F401
+        return input(prompt)
+    # On standard error, so that `--json` still prints one line.
+    print(prompt, end="", file=sys.stderr, flush=True)
+    if not (line := sys.stdin and sys.stdin.readline()):
+        raise EOFError
+    return line
 
 
 def _tell(text: str) -> None:
-    say(text, file=sys.stderr)
+    say(text.replace("\r\n", "\n").expandtabs(4), file=sys.stderr)

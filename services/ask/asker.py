@@ -5,7 +5,7 @@ from functools import cached_property
 
 import msgspec
 
-from stateledger.engine import Refused
+from stateledger.engine import Refused, Unavailable
 from stateledger.eventstore.values import check_id
 
 from . import tokens
@@ -47,18 +47,26 @@ class Asker(ABC):
         full = validate_template(template)
         if task_id is not None:
             check_id(task_id, "task_id")
-        id, base_url = tokens.new_id(self._home, idempotency_key), self._prepare()
+        id = tokens.new_id(self._home, idempotency_key)
+        self._prepare()
         self._vault.validate()
         token = self._keep_token(id)
         try:
-            status = self._start(id, full, token, task_id)
+            return self._start(id, full, token, task_id)
         except Refused as refused:
             # Only a token that opens nothing: another caller with this key may be using it.
             if idempotency_key is None or refused.code == "already_exists":
                 self._vault.delete(id)
             raise
-        url = tokens.answer_url(base_url, id, token)
-        return Asked(**msgspec.structs.asdict(status), answer_url=url)
+        except Unavailable as error:
+            # Only the reply may have been lost, and the caller has no other way to learn the id.
+            error.details["interaction_id"] = id
+            if idempotency_key is None:
+                error.message += (
+                    f"\n  if it was created, it is {id}: cancel that before you ask again"
+                    "\n  with an idempotency key, a retry never asks twice"
+                )
+            raise
 
     @abstractmethod
     def wait(self, id: str, *, timeout_s: float | None = None) -> Result:
@@ -81,11 +89,11 @@ class Asker(ABC):
     def _home(self) -> str: ...
 
     @abstractmethod
-    def _prepare(self) -> str:
-        """Refuse what can't be created, before the vault is touched. Gives the server's URL."""
+    def _prepare(self) -> None:
+        """Refuse what can't be created, before the vault is touched."""
 
     @abstractmethod
-    def _start(self, id: str, template: Json, token: str, task_id: str | None) -> Status: ...
+    def _start(self, id: str, template: Json, token: str, task_id: str | None) -> Asked: ...
 
     def _keep_token(self, id: str) -> str:
         """The first that anyone saved for this id."""

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from itertools import islice
 
+import msgspec
+
 from stateledger.engine import Instance, Ledger, Refused
 from stateledger.engine.errors import unknown
 from stateledger.engine.waiting import Deadline
@@ -10,10 +12,10 @@ from stateledger.eventstore.values import bad_value
 from stateledger.machines.interaction import OUTCOMES
 
 from ..key_holder import perform
-from . import addresses, records
-from .asker import Asker, load_kept
+from . import addresses, records, tokens
+from .asker import Asker, Kept, load_kept
 from .faults import Json
-from .records import NAME, Result, Status
+from .records import NAME, Asked, Result, Status
 from .vault import Vault
 
 _STATES = ("pending", *OUTCOMES, "consumed")
@@ -46,11 +48,10 @@ class Questionnaires(Asker):
     def done(self, id: str) -> Status:
         self._ledger._refuse_in_batch("done")
         records.require_live(self._ledger)
-        records.get(self._ledger, id)
+        instance = records.get(self._ledger, id)
         kept = load_kept(self._vault, id)
         status = records.consume(self._ledger, id)
-        # A fork that was resumed has its parent's ids, and no right to its parent's tokens.
-        if kept is not None and kept.home == self._home:
+        if kept is not None and self._owns(kept, instance):
             self._vault.delete(id)
         return status
 
@@ -85,17 +86,29 @@ class Questionnaires(Asker):
                 yield from page
                 after = page[-1].id
 
+    def _owns(self, kept: Kept, instance: Instance) -> bool:
+        """Whether it was asked in this ledger, directly or through its server."""
+        # A fork that was resumed has its parent's ids, and no right to its parent's tokens.
+        return kept.home == self._home or (
+            records.has_token(instance, "result", kept.token)
+            and not records.is_inherited(self._ledger, instance)
+        )
+
     @property
     def _home(self) -> str:
         return f"ledger:{self._ledger.origin}"
 
-    def _prepare(self) -> str:
+    def _prepare(self) -> None:
         self._ledger._refuse_in_batch("create")
         records.require_live(self._ledger)
+        self._server_url()
+
+    def _server_url(self) -> str:
         if self._public_url is None:
             return addresses.published(self._ledger.path)
         return addresses.base_url(self._public_url, allow_loopback_http=True)
 
-    def _start(self, id: str, template: Json, token: str, task_id: str | None) -> Status:
-        ledger = self._ledger
-        return records.start(ledger, id, template, token, task_id, "ledger", ledger.actor)
+    def _start(self, id: str, template: Json, token: str, task_id: str | None) -> Asked:
+        ledger, url = self._ledger, tokens.answer_url(self._server_url(), id, token)
+        status = records.start(ledger, id, template, token, task_id, "ledger", ledger.actor)
+        return Asked(**msgspec.structs.asdict(status), answer_url=url)

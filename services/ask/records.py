@@ -62,6 +62,12 @@ def require_live(ledger: Ledger) -> None:
         raise Refused("held", f"{problem}; `stateledger resume` makes it live")
 
 
+def is_inherited(ledger: Ledger, instance: Instance) -> bool:
+    """Whether this ledger is a fork of the one in which it was asked."""
+    then = ledger.get(LEDGER, LEDGER_ID, at=instance.context["created_seq"])
+    return bool(then.context["origin"] != ledger.origin)
+
+
 def is_in_use(ledger: Ledger) -> bool:
     """Refuses a ledger whose `interaction` is a machine of its own."""
     return is_declared(MACHINE, ledger.find(CATALOG, NAME))

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -17,7 +18,8 @@ from stateledger.eventstore.values import bad_value, check_id, over_limit, print
 from .addresses import LOOPBACK, base_url
 from .asker import Asker, load_kept
 from .faults import Json, given
-from .records import Result, Status
+from .records import Asked, Result, Status
+from .tokens import answer_url
 from .vault import Vault
 
 MAX_BODY_BYTES = 1 << 20
@@ -81,12 +83,11 @@ class RemoteQuestionnaires(Asker):
     def _home(self) -> str:
         return self._api
 
-    def _prepare(self) -> str:
+    def _prepare(self) -> None:
         if self._api_key is None:
             raise Refused("bad_token", "creating through the API takes its key: --api-key-file")
-        return self._api
 
-    def _start(self, id: str, template: Json, token: str, task_id: str | None) -> Status:
+    def _start(self, id: str, template: Json, token: str, task_id: str | None) -> Asked:
         request = given(
             template=template,
             interaction_id=id,
@@ -96,7 +97,17 @@ class RemoteQuestionnaires(Asker):
         )
         if len(body := encode(request)) > MAX_BODY_BYTES:
             raise over_limit("request size", "the API takes a template of 1 MiB at most")
-        return self._call("POST", "", self._api_key or "", Status, body)
+        asked = self._call("POST", "", self._api_key or "", Asked, body)
+        asked.answer_url = answer_url(self._public_url(asked.answer_url), id, token)
+        return asked
+
+    def _public_url(self, told: str) -> str:
+        """Where the server says that people reach it, unless it knows only its own loopback."""
+        with suppress(Refused):
+            url = base_url(told.rpartition("/answer/")[0], allow_loopback_http=False)
+            if urlsplit(url).hostname not in LOOPBACK:
+                return url
+        return self._api
 
     def _token(self, id: str) -> str:
         kept = load_kept(self._vault, id)

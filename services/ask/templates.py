@@ -34,11 +34,11 @@ def _questionnaire(root: Place) -> Json:
     version = None if is_compact else _check_header(root)
     topic, intro = root["topic"].text(100), _remark(root["intro"], 1000)
     ids: set[str] = set()
-    places = [each for each in root["questions"].items(1, MAX_QUESTIONS) if each.is_a(dict)]
-    questions = [
-        _question(place, version, ids, f"q{number}" if is_compact else None)
-        for number, place in enumerate(places, 1)
-    ]
+    places, questions = [], []
+    for number, place in enumerate(root["questions"].items(1, MAX_QUESTIONS), 1):
+        if place.is_a(dict):
+            places.append(place)
+            questions.append(_question(place, version, ids, f"q{number}" if is_compact else None))
     if is_compact:
         version = 1 + any(each["body"].is_given or each["type"].value == TEXT for each in places)
     return given(

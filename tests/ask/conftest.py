@@ -108,7 +108,7 @@ class Desk:
         assert "Traceback" not in (self.directory / "serve.log").read_text()
 
     @contextmanager
-    def serving_here(self, wrap=lambda app: app):
+    def serving_here(self, wrap=lambda app: app, public_url=None):
         """The same server on a thread, so that it shares the desk's clock. Gives its URL."""
         with (
             Ledger.open(self.ledger.path, role="agent", clock=self.clock) as ledger,
@@ -116,7 +116,8 @@ class Desk:
         ):
             url = f"http://127.0.0.1:{listener.getsockname()[1]}"
             addresses.publish(ledger.path, url)
-            server = uvicorn.Server(listening.configure(wrap(build_app(ledger, url, self.api_key))))
+            app = build_app(ledger, public_url or url, self.api_key)
+            server = uvicorn.Server(listening.configure(wrap(app)))
             thread = threading.Thread(target=server.run, args=([listener],))
             thread.start()
             try:

@@ -8,9 +8,11 @@ import pytest
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
 from certificates import write_certificate
-from stateledger.engine import Unavailable
-from stateledger.services.ask import RemoteQuestionnaires
+from stateledger.engine import Ledger, Unavailable
+from stateledger.services.ask import Questionnaires, RemoteQuestionnaires
 from stateledger.services.ask.addresses import base_url
+from stateledger.services.backup import resume
+from stateledger.services.debugging import fork
 from support import cli, cli_json, refused
 
 API = "/api/interactions"
@@ -118,6 +120,39 @@ def test_the_python_client(desk, http):
     assert (ask.done(id).state, desk.vault_files()) == ("consumed", {})
 
 
+def test_a_server_with_no_key_creates_nothing(live_desk):
+    with live_desk.serving() as url, refused("bad_token", "no API key"):
+        remote(live_desk, url).create(live_desk.template)
+    assert live_desk.ask.list() == []
+
+
+@pytest.mark.parametrize(
+    ("public_url", "is_given_out"),
+    [
+        ("https://ask.example.org", True),
+        # Behind a tunnel or a proxy that it was not told of.
+        ("http://localhost:1", False),
+        ("https://localhost:1", False),
+        ("http://ask.example.org", False),
+    ],
+)
+def test_the_url_is_the_one_that_a_person_can_reach(desk, public_url, is_given_out):
+    with desk.serving_here(public_url=public_url) as url:
+        asked = remote(desk, url).create(desk.template)
+    assert asked.answer_url.startswith(f"{public_url if is_given_out else url}/answer/")
+    desk.ask.answer(asked.interaction_id, desk.submission, answer_url=asked.answer_url)
+
+
+def test_done_in_the_servers_own_ledger_deletes_the_token_and_in_a_fork_does_not(desk, http):
+    id = remote(desk, http.base_url).create(desk.template).interaction_id
+    desk.ask.cancel(id)
+    fork(desk.ledger, desk.directory / "fork")
+    with Ledger.open(desk.directory / "fork", clock=desk.clock) as copy:
+        resume(copy, reason="to go on from here")
+        assert Questionnaires(copy).done(id).state == "consumed" and desk.token(id)
+    assert (desk.ask.done(id).state, desk.vault_files()) == ("consumed", {})
+
+
 class Proxy:
     """Stands before the server, and gives `instead` while that is set."""
 
@@ -187,6 +222,26 @@ def test_a_reply_that_is_lost_is_asked_for_again(desk):
         asked = ask.create(desk.template, idempotency_key="k")
     assert [each.interaction_id for each in (*desk.ask.list(), asked)] == [made.interaction_id] * 2
     assert desk.ask.answer(made.interaction_id, desk.submission, answer_url=asked.answer_url)
+
+
+def test_a_reply_that_is_lost_with_no_key_names_what_may_exist(desk):
+    proxy = Proxy()
+    with desk.serving_here(proxy.wrap) as url:
+        ask = remote(desk, url)
+        proxy.instead, proxy.drops_replies = Response("Bad Gateway", 502), True
+        with pytest.raises(Unavailable) as caught:
+            ask.create(desk.template)
+        proxy.instead, proxy.drops_replies = None, False
+        id = caught.value.details["interaction_id"]
+        assert f"it is {id}: cancel that" in caught.value.message
+        assert ask.cancel(id).state == "cancelled"
+
+
+def test_with_no_ledger_the_error_says_what_the_vault_lacks(monkeypatch, tmp_path):
+    monkeypatch.setenv("STATELEDGER", str(tmp_path / "none"))
+    assert "holds no token" in cli_json("ask", "done", "q-0", status=3)["error"]
+    (tmp_path / "vault.key").unlink()
+    assert "vault.key: No such file" in cli_json("ask", "wait", "q-0", status=3)["error"]
 
 
 def test_the_commands_over_tls_with_no_ledger_and_no_leak(live_desk, monkeypatch, tmp_path):

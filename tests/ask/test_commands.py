@@ -1,9 +1,13 @@
 """The command line and the MCP server, as real processes."""
 
 import json
+import os
 import runpy
+import subprocess
+import sys
 
 import httpx
+import pytest
 
 from certificates import write_certificate
 from stateledger.engine import Ledger
@@ -64,9 +68,44 @@ def test_a_whole_life_in_the_terminal_shows_no_token(live_desk):
     assert token not in logs + output and "\x1b" not in logs + output
 
 
+def test_the_terminal_takes_text_as_windows_saves_it(live_desk):
+    question = {"title": "a\tb", "body": "c\r\nd", "type": "multiple-choice", "options": ["e", "f"]}
+    id = live_desk.ask.create({"topic": "T", "questions": [question]}).interaction_id
+    closed = cli("ask", "answer", id, preexec_fn=lambda: os.close(0))
+    assert (closed.returncode, "nothing was recorded" in closed.stderr) == (2, True)
+    assert "a   b\nc\nd\n" in cli("ask", "answer", id, input="\ufeff2 2\r\n").stderr
+    assert live_desk.ask.wait(id, timeout_s=0).answers == {"q1": {"optionIds": ["q1-o2"]}}
+
+
+def test_a_real_terminal_loses_nothing_of_a_long_answer(live_desk):
+    pytest.importorskip("readline")
+    template = {"topic": "T", "questions": [{"title": "Why?", "type": "text"}]}
+    id, text = live_desk.ask.create(template).interaction_id, "界" * 2000
+    command = [sys.executable, "-m", "stateledger.interfaces.cli", "ask", "answer", id]
+    environment = os.environ | {"TERM": "dumb", "LC_ALL": "C.UTF-8", "INPUTRC": os.devnull}
+    ours, theirs = os.openpty()
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+
+    def read_until(words):
+        shown = b""
+        while words not in shown:
+            shown += os.read(ours, 65536)
+
+    with subprocess.Popen(command, env=environment, **streams), open(ours, "wb") as keys:
+        os.close(theirs)
+        read_until(b"characters: ")
+        live_desk.at_once(
+            lambda: (keys.write(f"{text}\n".encode()), keys.flush()),
+            lambda: read_until(b"answered"),
+        )
+    assert live_desk.ask.wait(id, timeout_s=0).answers == {"q1": {"customAnswer": text}}
+
+
 def test_serve_refuses_plain_http_beyond_this_machine(live_desk):
     everywhere = ("--host", "0.0.0.0")
     assert "--public-url" in cli_json("ask", "serve", "--port", 0, *everywhere, status=2)["error"]
+    other = ("--host", "127.0.0.2")
+    assert "needs HTTPS" in cli_json("ask", "serve", "--port", 0, *other, status=2)["error"]
     plain = ("--public-url", "http://ask.example.org")
     assert cli_json("ask", "serve", "--port", 0, *plain, status=1)["code"] == "bad_url"
 

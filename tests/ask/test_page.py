@@ -57,6 +57,7 @@ def test_of_two_submissions_at_once_the_loser_is_told_and_keeps_its_text(desk, h
     (won, winner), (lost, loser) = sorted(outcomes, key=lambda each: each[0].status_code)
     assert (won.status_code, lost.status_code) == (303, 409)
     assert "was not recorded" in lost.text and loser in lost.text and winner not in lost.text
+    assert "pressed Send twice" in lost.text
     assert desk.ask.wait(asked.interaction_id).additional_context == winner
     assert desk.triggers(asked.interaction_id) == ["create", "answer"]
 

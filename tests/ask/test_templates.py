@@ -218,6 +218,7 @@ def test_the_compact_form():
 def test_every_fault_is_given_at_once():
     changes = {"topic": "", f"{ONE}.options[1].label": 7, f"{TEXT}.required": "no"}
     assert faults(changes) == list(changes)
+    assert faults({f"{ONE}.title": "", SOME: 3}) == [f"{ONE}.title", SOME]
 
 
 @pytest.mark.parametrize("value", [None, [], "{}", {1: 2}, {None: 2}, {"topic": b"a"}])

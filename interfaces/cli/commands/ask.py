@@ -1,11 +1,11 @@
 import json
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from stateledger.engine import Ledger, Unavailable
+from stateledger.engine import Error, Ledger, Unavailable
 from stateledger.eventstore.extras import require_extra
 from stateledger.eventstore.text import read_text
 from stateledger.eventstore.values import printable
@@ -246,25 +246,34 @@ def _asker_of(
     if api is not None:
         yield RemoteQuestionnaires(api, allow_loopback_http=allow_loopback_http)
         return
+    remark = ""
     with _ledger_if_any(settings) as ledger:
         if ledger is None or (records.is_live(ledger) and records.find(ledger, id) is None):
-            api = _server_of(id)
+            api, remark = _server_of(id)
     if api is not None:
         yield RemoteQuestionnaires(api, allow_loopback_http=True)  # It was, to create it.
         return
-    with settings.open() as ledger:
-        yield Questionnaires(ledger)
+    try:
+        with settings.open() as ledger:
+            yield Questionnaires(ledger)
+    except Error as error:
+        if remark and error.code in ("no_ledger", "unknown_instance"):
+            error.message += f"\n  if it was asked through --api: {remark}"
+        raise
 
 
-def _server_of(id: str) -> str | None:
+def _server_of(id: str) -> tuple[str | None, str]:
+    """Its URL, or else why the vault names none."""
     from stateledger.services.ask import open_vault
     from stateledger.services.ask.asker import load_kept
 
-    vault = None
-    with suppress(Unavailable):
+    try:
         vault = open_vault()
-    kept = vault and load_kept(vault, id)
-    return kept.home if kept and kept.home.startswith("http") else None
+    except Unavailable as error:
+        return None, error.message.partition("\n")[0]
+    if (kept := load_kept(vault, id)) is None:
+        return None, "this vault holds no token for it, as after `ask done`"
+    return kept.home if kept.home.startswith("http") else None, ""
 
 
 def _describe(status: "Status") -> str:
