@@ -6,18 +6,17 @@ from http import HTTPStatus
 from importlib.resources import files
 from typing import Any
 
-import jinja2
 from markupsafe import Markup, escape
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from stateledger.engine import Error, Instance, Ledger
-from stateledger.eventstore.values import printable
 from stateledger.services.ask import Questionnaires, records
 from stateledger.services.ask.answers import how_many, longest_text
 from stateledger.services.ask.templates import MAX_ANSWER_CHARS
 
+from ..templating import templates_of
 from . import markdown
 from .form import Form
 from .requests import check_length, read_body, status_of
@@ -108,20 +107,7 @@ def _render(name: str, code: HTTPStatus, **values: Any) -> Response:
     return HTMLResponse(_TEMPLATES.get_template(name).render(values), code)
 
 
-def _visible(value: object) -> object:
-    """Escaping stops markup. This stops what would reorder or hide the text around it."""
-    return printable(value.replace("\r\n", "\n"), keep="\n\t") if type(value) is str else value
-
-
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader(__package__),
-    autoescape=True,
-    auto_reload=False,
-    undefined=jinja2.StrictUndefined,
-    finalize=_visible,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+_TEMPLATES = templates_of(__package__)
 _TEMPLATES.globals |= {"style": Markup(_STYLE), "longest_context": MAX_ANSWER_CHARS}
 _TEMPLATES.filters |= {
     "markdown": markdown.render,

@@ -18,8 +18,9 @@ from starlette.types import ASGIApp
 from stateledger.engine import Error, Refused
 from stateledger.engine.errors import unknown
 from stateledger.engine.system import LEDGER, LEDGER_ID
-from stateledger.eventstore.values import counted, printable, show
+from stateledger.eventstore.values import counted, show
 
+from ..templating import templates_of
 from . import instance_page, ledger_pages, task_pages
 from .gate import Gate
 from .served import Served
@@ -113,25 +114,12 @@ def _status_of(error: Error) -> HTTPStatus:
 
 
 def _templates() -> jinja2.Environment:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
-        autoescape=True,
-        auto_reload=False,
-        undefined=jinja2.StrictUndefined,
-        finalize=_visible,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    templates = templates_of(__package__)
     templates.globals["link"] = link
     templates.filters |= {"show": show, "json": _as_json, "thousands": "{:,}".format}
     templates.filters["counted"] = counted
     templates.tests["private"] = lambda value: isinstance(value, Private)
     return templates
-
-
-def _visible(value: object) -> object:
-    """Escaping stops markup. This stops what would reorder or hide the text around it."""
-    return printable(value, keep="\n\t") if type(value) is str else value
 
 
 def _as_json(value: object) -> str:

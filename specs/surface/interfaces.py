@@ -29,8 +29,7 @@ def commands(
 def own_parameters(command: click.Command) -> list[click.Parameter]:
     """Without those that every command takes."""
     common = [] if command is root else [each.opts for each in root.params]
-    shown = (each for each in command.params if not getattr(each, "hidden", False))
-    return [each for each in shown if each.opts not in common]
+    return [each for each in command.params if each.opts not in common]
 
 
 def tools() -> list[Tool]:

@@ -1,6 +1,7 @@
 """The reference pages in docs/reference."""
 
 from collections.abc import Iterator
+from copy import copy
 
 import click
 
@@ -73,7 +74,9 @@ def _commands() -> Iterator[str]:
         if options := [each for each in parameters if isinstance(each, click.Option)]:
             yield "\n| option | means |\n|---|---|"
         for option in options:
-            flags, meaning = option.get_help_record(context) or ("", "")
+            shown = copy(option)
+            shown.hidden = False  # `--help` has some common options only where they matter.
+            flags, meaning = shown.get_help_record(context) or ("", "")
             yield _row(f"`{flags}`", meaning)
 
 
