@@ -13,20 +13,22 @@ _RULES = ["blockquote", "code", "fence", "list", "backticks", "emphasis", "entit
 
 
 def _open_link(renderer: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
-    env.setdefault("links", []).append(tokens[index].attrs["href"])
+    env.setdefault("links", []).append(tokens[index])
     return ""
 
 
 def _close_link(renderer: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
-    return _address(env["links"].pop())
+    return _address(env["links"].pop(), "href")
 
 
 def _image(renderer: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
-    return f"{escape(tokens[index].content)}{_address(tokens[index].attrs['src'])}"
+    return f"{escape(tokens[index].content)}{_address(tokens[index], 'src')}"
 
 
-def _address(url: object) -> str:
-    return f" ({escape(url)})" if url else ""
+def _address(token: Token, name: str) -> str:
+    """With its title, which has no link to hover over."""
+    said = " ".join(str(each) for each in map(token.attrGet, (name, "title")) if each)
+    return f" ({escape(said)})" if said else ""
 
 
 # From nothing, so that a rule which a later version adds stays off.

@@ -64,6 +64,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     # Known before parsing, so that a usage error is JSON too.
     options = arguments[: arguments.index("--")] if "--" in arguments else arguments
     settings = Settings(as_json="--json" in options)
+    sys.stdin = sys.stdin or io.TextIOWrapper(io.BytesIO())  # Closed, as by `<&-`.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -84,14 +84,14 @@ def _line(prompt: str) -> str:
 
 
 def _read(prompt: str) -> str:
-    if sys.stdin and sys.stdout and sys.stdin.isatty() and sys.stdout.isatty():
+    if sys.stdin.isatty() and sys.stdout and sys.stdout.isatty():
         # A terminal's own editing drops all past 4,095 bytes, and takes an arrow key as text.
         with suppress(ImportError):
             import readline  # noqa: F401
         return input(prompt)
     # On standard error, so that `--json` still prints one line.
     print(prompt, end="", file=sys.stderr, flush=True)
-    if not (line := sys.stdin and sys.stdin.readline()):
+    if not (line := sys.stdin.readline()):
         raise EOFError
     return line
 

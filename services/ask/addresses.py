@@ -15,6 +15,8 @@ _HOST_AND_PORT = re.compile(r"([a-z0-9._-]+|\[[0-9a-f:.]+\])(:[0-9]{1,5})?")
 
 def base_url(url: str, *, allow_loopback_http: bool) -> str:
     """In one spelling. No message repeats the URL, which may hold a password."""
+    if not isinstance(url, str):
+        raise _bad_url(f"be a string, not {type(url).__name__}")
     try:
         parts = urlsplit(url)
         host, port = parts.hostname, parts.port

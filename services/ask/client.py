@@ -8,7 +8,7 @@ import msgspec
 from stateledger.engine import Instance, Ledger, Refused
 from stateledger.engine.errors import unknown
 from stateledger.engine.waiting import Deadline
-from stateledger.eventstore.values import bad_value
+from stateledger.eventstore.values import bad_value, check_id
 from stateledger.machines.interaction import OUTCOMES
 
 from ..key_holder import perform
@@ -59,6 +59,8 @@ class Questionnaires(Asker):
         """Answer as the holder of `answer_url`, or without one as the controller."""
         if answer_url is None:
             records.answer(self._ledger, id, submission, None)
+        elif not isinstance(answer_url, str):
+            raise bad_value("answer_url", "must be a string")
         else:
             token = answer_url.rpartition("/")[2]
             perform(
@@ -74,6 +76,8 @@ class Questionnaires(Asker):
             raise Refused("unknown_state", unknown("state", state, _STATES))
         if limit is not None and (type(limit) is not int or limit < 0):
             raise bad_value("limit", "must be a whole number, zero or more")
+        if after:
+            check_id(after, "after")
         # One that has expired may still be pending on record.
         stored = self._stored(None if state == "expired" else state, after)
         current = (records.by_the_clock(self._ledger, each) for each in stored)

@@ -170,7 +170,7 @@ class RemoteQuestionnaires(Asker):
 
 def check_api_key(text: str) -> str:
     """Without the line end that a file gives it."""
-    key = text.strip()
+    key = text.strip() if isinstance(text, str) else ""
     if not 16 <= len(key) <= 1024 or not key.isascii() or not key.isprintable():
         raise bad_value("the API key", "must be one line of 16 to 1024 ASCII characters")
     return key

@@ -23,6 +23,8 @@ def test_validate_gives_the_full_template_or_every_fault():
     failure = cli_json("ask", "validate", "--input", "-", input=wrong, status=1)
     paths = [fault["path"] for fault in failure["faults"]]
     assert paths == ["topic", 'questions[0]["\\u001b"]', "questions[0].title"]
+    closed = cli_json("ask", "validate", "--input", "-", preexec_fn=lambda: os.close(0), status=1)
+    assert "it is empty" in closed["error"]
 
 
 def test_a_whole_life_in_the_terminal_shows_no_token(live_desk):

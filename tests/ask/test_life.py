@@ -3,7 +3,7 @@
 import pytest
 
 from stateledger.engine import Ledger, Machine
-from stateledger.services.ask import Questionnaires
+from stateledger.services.ask import Questionnaires, RemoteQuestionnaires
 from stateledger.services.audit import audit
 from stateledger.services.backup import resume
 from stateledger.services.debugging import fork
@@ -154,6 +154,17 @@ def test_listing(desk):
         desk.ask.list(state="answerd")
     with refused("unknown_instance"):
         desk.ask.wait("q-0")
+
+
+def test_an_argument_of_the_wrong_type_is_named(desk):
+    for code, words, call in [
+        ("bad_value", "after", lambda: desk.ask.list(after=5)),
+        ("bad_value", "answer_url", lambda: desk.ask.answer("q-0", {}, answer_url=5)),
+        ("bad_url", "not NoneType", lambda: RemoteQuestionnaires(None)),
+        ("bad_value", "key", lambda: RemoteQuestionnaires("https://localhost", api_key=b"k" * 16)),
+    ]:
+        with refused(code, words):
+            call()
 
 
 def test_a_task_waits_until_its_last_question_is_answered(desk):

@@ -142,6 +142,7 @@ def test_text_stays_text(desk, http):
         ("<b>a</b>", "<p>&lt;b&gt;a&lt;/b&gt;</p>"),
         ("[*a*](https://e.example/?a&b)", "<p><em>a</em> (https://e.example/?a&amp;b)</p>"),
         ("![<a>](https://e.example/i)", "<p>&lt;a&gt; (https://e.example/i)</p>"),
+        ('[a](/b "if <c>") ![d](/e "f")', "<p>a (/b if &lt;c&gt;) d (/e f)</p>"),
         ("<https://e.example>", "<p>&lt;https://e.example&gt;</p>"),
         ("# a\n\n---", "<p># a</p><p>---</p>"),
         ("&#x202e;a", "<p>\\u202ea</p>"),
