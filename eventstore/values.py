@@ -69,10 +69,13 @@ def show(value: object, width: int = 80) -> str:
     """A value as JSON on one line, cut short, and safe to print on a terminal."""
     text = ""
     # Encoded piece by piece: a rule can build a value that is far larger written out.
-    for piece in json.JSONEncoder(ensure_ascii=False, default=repr).iterencode(value):
-        text += piece[: width + 1]
-        if len(text) > width:
-            return printable(text[: width - 1]) + "…"
+    try:
+        for piece in json.JSONEncoder(ensure_ascii=False, default=repr).iterencode(value):
+            text += piece[: width + 1]
+            if len(text) > width:
+                return printable(text[: width - 1]) + "…"
+    except (ValueError, TypeError):  # A number of thousands of digits, a cycle, or an odd key.
+        return f"{printable(text)}…" if text else f"a huge {type(value).__name__}"
     return printable(text)
 
 
