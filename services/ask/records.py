@@ -7,6 +7,7 @@ import msgspec
 
 from stateledger.engine import Instance, Ledger, Refused, Unavailable
 from stateledger.engine.builtin import ensure_declared, is_declared
+from stateledger.engine.shared.marks import is_replica
 from stateledger.engine.system import CATALOG, LEDGER, LEDGER_ID
 from stateledger.eventstore.records import encode, format_time
 from stateledger.eventstore.text import decode_text, parse_json
@@ -162,7 +163,8 @@ def settled(ledger: Ledger, instance: Instance) -> Instance:
 
 def by_the_clock(ledger: Ledger, instance: Instance) -> Instance:
     """As it will be once its timer has fired, for a reader that does not write."""
-    if not is_overdue(ledger, instance):
+    # A replica may be behind, and another host may still take an answer by a slower clock.
+    if not is_overdue(ledger, instance) or is_replica(ledger.path):
         return instance
     context = instance.context | {"outcome": "expired"}
     return msgspec.structs.replace(instance, state="expired", context=context)
