@@ -4,6 +4,7 @@ psycopg's cursors can't time out on a server that has gone silent, so this drive
 """
 
 import os
+import re
 import selectors
 import threading
 import time
@@ -251,13 +252,10 @@ def _connect(variable: str, name: str) -> "psycopg.Connection[Any]":
         given: dict[str, Any] = conninfo_to_dict(dsn)
     except (psycopg.Error, UnicodeError):
         given = {}
-    # libpq's own message quotes the string. A bare @ or / spills a password into host and port.
-    is_spilled = "@" in str(given.get("host", ""))[1:] or (
-        "://" in dsn and "@" in given.get("dbname", "")
-    )
-    if not given or is_spilled or str(given.get("port", "")).strip("0123456789,"):
-        advice = "in a URL, a password's special characters are percent-encoded"
-        raise Unavailable("no_database", f"${variable} is not a connection string; {advice}")
+    if not given or _spills_password(dsn, given):
+        pairs = "part its settings with spaces, and leave none empty"
+        url = "in a URL, percent-encode a password's special characters"
+        raise Unavailable("no_database", f"${variable} is not a connection string: {pairs}; {url}")
     defaults: dict[str, Any] = {"connect_timeout": 4, "fallback_application_name": "stateledger"}
     # A standby that lags would look like a database that has lost commits.
     fixed: dict[str, Any] = {"target_session_attrs": "primary", "client_encoding": "UTF8"}
@@ -266,6 +264,19 @@ def _connect(variable: str, name: str) -> "psycopg.Connection[Any]":
     except (psycopg.Error, UnicodeError) as error:
         why = _first_line(str(error)).removeprefix("connection failed: ")
         raise Unavailable("database_unreachable", f"can't connect to {name}: {why}") from None
+
+
+def _spills_password(dsn: str, given: dict[str, Any]) -> bool:
+    """Into another setting, which libpq and the server would quote in their errors."""
+    others = (str(value) for name, value in given.items() if not name.endswith("password"))
+    return (
+        # After a semicolon or an empty setting.
+        any(re.search(r"(?i)(pass(word)?|pwd)\s*=", value) for value in others)
+        # After a bare @ or / in a URL.
+        or "@" in str(given.get("host", ""))[1:]
+        or ("://" in dsn and "@" in given.get("dbname", ""))
+        or bool(str(given.get("port", "")).strip("0123456789,"))
+    )
 
 
 def _rows(result: Any) -> Rows:

@@ -269,6 +269,11 @@ def test_joining_needs_the_ledger_s_own_key_and_an_empty_directory(cluster, tmp_
         "postgresql://ann:hunter2/x@localhost/db",
         "postgresql://ann:12/hunter2@localhost/db",
         "postgresql://ann:hunter2%zz@localhost/db",
+        "host=localhost;user=ann;password=hunter2",
+        "host=localhost,Pwd=hunter2",
+        "host=localhost user= password=hunter2",
+        "host=localhost dbname= password=hunter2",
+        "host=localhost sslmode= password=hunter2",
     ],
 )
 def test_a_malformed_connection_string_is_never_shown_or_used(cluster, monkeypatch, dsn):
@@ -279,3 +284,9 @@ def test_a_malformed_connection_string_is_never_shown_or_used(cluster, monkeypat
     with refused("bad_value", "name of an environment variable") as misplaced:
         cluster.join("b", dsn_env=f"{dsn} ")
     assert "ter2" not in unread.value.message + misplaced.value.message
+
+
+def test_a_password_may_look_like_a_setting(cluster, server, monkeypatch):
+    monkeypatch.setenv("ODD", server.dsn(password="password=a;b@c"))
+    with cluster.unavailable("database_unreachable", "password authentication failed"):
+        cluster.join("b", dsn_env="ODD")
