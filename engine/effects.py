@@ -19,7 +19,7 @@ from stateledger.eventstore.content import Content
 from stateledger.eventstore.errors import Error, Refused
 from stateledger.eventstore.records import canonical, encode
 from stateledger.eventstore.telemetry import log
-from stateledger.eventstore.values import bad_value, check_id, clean, printable, show
+from stateledger.eventstore.values import bad_value, check_id, check_type, clean, printable, show
 
 from .builtin import ensure_declared, is_declared
 from .callables import check_accepts, name_of_callable
@@ -355,8 +355,7 @@ def _encode_arguments(args: Sequence[Any]) -> bytes:
 
 
 def _verdict(happened: object, result: Any, evidence: object) -> tuple[str, dict[str, Any]]:
-    if type(happened) is not bool:
-        raise bad_value("happened", f"must be True or False, not {type(happened).__name__}")
+    check_type(happened, bool, "happened")
     data = {"evidence": clean(evidence, "evidence")}
     if happened and result is not UNSET:
         data["result"] = Content.of(encode(clean(result, "result")), "result")

@@ -14,7 +14,7 @@ from stateledger.eventstore.keys import Signer, is_key_name
 from stateledger.eventstore.records import Event
 from stateledger.eventstore.telemetry import log
 from stateledger.eventstore.text import StrPath
-from stateledger.eventstore.values import bad_value, check_id
+from stateledger.eventstore.values import bad_value, check_id, check_type
 
 from . import commands, timers, upgrades, upkeep
 from .acts import ROTATE
@@ -218,6 +218,7 @@ class Ledger:
         host_is_gone: bool = False,
     ) -> Instance:
         """Settle an uncertain effect. `happened=False`, the controller's, allows a new attempt."""
+        check_type(host_is_gone, bool, "host_is_gone")
         return self._effects.resolve(key, happened, result, evidence, host_is_gone)
 
     def tick(self) -> list[Instance]:
@@ -328,6 +329,7 @@ class Ledger:
 
     def export(self, path: StrPath, *, content: bool = False) -> int:
         """Write the log as plain files, with private content only on request. Returns its size."""
+        check_type(content, bool, "content")
         with self.snapshot() as snapshot:
             return upkeep.export(snapshot, Path(path), content)
 

@@ -29,6 +29,9 @@ class Machine:
     """After `from_transitions`: each callback, and all else, that a declaration can't hold."""
 
     def __init__(self, declaration: Mapping[str, Any] | None = None, /, **fields: Any) -> None:
+        if not isinstance(declaration, Mapping | None):
+            problem = f"must be a mapping, not {type(declaration).__name__}"
+            raise bad_declaration("the declaration", f"{problem}; Machine.load reads a file")
         fields = {**(declaration or {}), **fields}
         self._definition = define(fields)
         check_machine_name(self._definition.name, "name", system=self._is_system)

@@ -19,7 +19,7 @@ from stateledger.eventstore.errors import Invalid, Refused, damaged
 from stateledger.eventstore.log import Log
 from stateledger.eventstore.records import Event, key_seq, seq_key
 from stateledger.eventstore.transaction import Transaction
-from stateledger.eventstore.values import bad_value, check_id, clean, show
+from stateledger.eventstore.values import bad_value, check_id, check_type, clean, show
 
 from . import caches
 from .caches import INSTANCES, SNAPSHOT_EVERY, SNAPSHOTS, STATES
@@ -108,6 +108,8 @@ class Snapshot:
         """In the order of their ids' bytes. For the next page, give the last id as `after`."""
         self._require_machine(machine)
         _check_limit(limit)
+        if after is not None:
+            check_type(after, str, "after")
         start = b"" if after is None else clean(after, "after").encode() + b"\0"
         if state is None:
             prefix = caches.instance_key(machine, "")

@@ -33,6 +33,13 @@ def bad_value(path: str, problem: str) -> Refused:
     return Refused("bad_value", f"{path}: {problem}", path=path)
 
 
+def check_type(value: object, kind: type, what: str) -> None:
+    """For a flag, this keeps a text such as "no" from counting as consent."""
+    if not isinstance(value, kind):
+        wanted = {bool: "True or False", str: "a string"}.get(kind, f"a {kind.__name__}")
+        raise bad_value(what, f"must be {wanted}, not {type(value).__name__}")
+
+
 def check_id(value: object, what: str = "id") -> None:
     if type(value) is str and 0 < len(value) <= MAX_ID_BYTES and value.isascii():
         return

@@ -19,6 +19,7 @@ from stateledger.eventstore.keyfile import KeyFile
 from stateledger.eventstore.keys import Signer, to_base64
 from stateledger.eventstore.telemetry import log
 from stateledger.eventstore.text import StrPath, read_text
+from stateledger.eventstore.values import check_type
 from stateledger.eventstore.witnessed import copy_witnessed
 
 from .staging import fill, staged
@@ -43,6 +44,7 @@ def backup(ledger: Ledger, path: StrPath, *, with_key: bool) -> int:
 
     It takes no lock. If a rotation or an erasure overtakes it, it starts again.
     """
+    check_type(with_key, bool, "with_key")
     for _ in range(_ATTEMPTS):
         with ledger.snapshot() as snapshot:
             head = snapshot._log.checkpoint()
@@ -80,6 +82,7 @@ def restore(
     With `key_file` it is writable, records the restore, and holds outside actions until `resume`.
     Content that the export left out must then be erased on record, which `erase_missing` allows.
     """
+    check_type(erase_missing, bool, "erase_missing")
     export, path = Export(Path(source)), Path(path)
     if not is_export(export.path):
         raise Unavailable("no_ledger", f"there is no backup or export in {export.path}")

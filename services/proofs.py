@@ -13,7 +13,7 @@ from stateledger.eventstore.errors import damaged
 from stateledger.eventstore.keys import LOG_KEY, Verifier, to_base64
 from stateledger.eventstore.notes import Checkpoint
 from stateledger.eventstore.proof_files import ProofFile
-from stateledger.eventstore.values import bad_value, counted, show
+from stateledger.eventstore.values import bad_value, check_type, counted, show
 from stateledger.eventstore.witnessed import read_witnessed
 
 from .rotations import KeyChain, require_signature, rotations_in
@@ -90,6 +90,10 @@ def check_proof(
     A consistency proof needs `since`, the older checkpoint, and if it carries no newer one, `to`.
     `record` is the entry, for another log's proof that does not carry it.
     """
+    check_type(proof, str, "proof")
+    for name, text in (("since", since), ("to", to)):
+        if text is not None:
+            check_type(text, str, name)
     key, demanded = Verifier.given(trust, LOG_KEY), Quorum(witnesses, quorum)
     file = ProofFile.parse(proof)
     if file.is_inclusion and (since is not None or to is not None):

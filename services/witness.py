@@ -40,13 +40,13 @@ Answer = tuple[HTTPStatus, str]
 class Witness:
     """Its key and its memory share one file, so the key can't outlive what it has promised."""
 
-    def __init__(self, path: StrPath, logs: Iterable[str], *, name: str | None = None) -> None:
-        """`logs` are the verifier keys of the ledgers to witness. `name` names a new key."""
+    def __init__(self, path: StrPath, trust: Iterable[str], *, name: str | None = None) -> None:
+        """`trust` has the verifier keys of the ledgers to witness. `name` names a new key."""
         self._logs: dict[str, Verifier] = {}
-        for key in (Verifier.given(each, LOG_KEY) for each in logs):
+        for key in (Verifier.given(each, LOG_KEY) for each in trust):
             if self._logs.setdefault(key.name, key) != key:
                 raise bad_value(
-                    "logs", f"give one key for {show(key.name)}; rotations are followed"
+                    "trust", f"give one key for {show(key.name)}; rotations are followed"
                 )
         if name is not None and not is_key_name(name):
             raise bad_value("name", "must be printable ASCII, with no space and no +")

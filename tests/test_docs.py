@@ -23,6 +23,18 @@ def blocks(page):
     return [(each[2], each[3]) for each in found if each[2] in ("sh", "python") and not each[1]]
 
 
+def shown(page):
+    """The lines of each `text` block that comes straight after another: a part of its output."""
+    found = re.findall(r"^```\n```text\n(.*?)^```$", page.read_text(), re.M | re.S)
+    return "".join(found).splitlines()
+
+
+def anchors(page):
+    prose = re.sub(r"^```.*?^```$", "", page.read_text(), flags=re.M | re.S)
+    headings = re.findall(r"^#+ (.*)", prose, re.M)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
 def run_page(page, directory, bin_directory):
     """A page's shell blocks are one script, and its Python blocks another."""
     environment = os.environ | {"PATH": f"{bin_directory}{os.pathsep}{os.environ['PATH']}"}
@@ -42,6 +54,8 @@ def run_page(page, directory, bin_directory):
                 timeout=300,
             )
             assert done.returncode == 0, done.stdout + done.stderr
+            if language == "sh":
+                assert [each for each in shown(page) if each not in done.stdout] == []
 
 
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
@@ -51,8 +65,10 @@ def test_examples_run(page, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)", page.read_text())
+    places = [(page.parent / (file or page.name), anchor) for file, anchor in links]
+    assert [file for file, _ in places if not file.exists()] == []
+    assert [(file, name) for file, name in places if name and name not in anchors(file)] == []
 
 
 def test_generated_pages_match_the_code():

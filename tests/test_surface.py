@@ -22,6 +22,10 @@ def test_all_that_is_public_is_pinned(surface):
     assert pins.FILE.read_text() == pins.as_text(surface), "run `make specs`"
 
 
+def test_an_option_is_pinned_though_the_root_has_one_of_its_name(surface):
+    assert "--version=" in surface["command stateledger migrate"]
+
+
 def test_each_error_code_is_explained_once():
     rows = (ROOT / "docs" / "errors.md").read_text().partition("## ")[2]
     firsts = re.findall(r"^\| (`.*?) \|", rows, re.M)

@@ -95,6 +95,22 @@ def common_options(*, writes: bool = True) -> list[click.Parameter]:
     ]
 
 
+class _Command(click.Command):
+    """Click would keep an option's last value, and so drop a `--since`, or undo a `--happened`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        given = self.make_parser(ctx).parse_args(list(args))[2]
+        rest = super().parse_args(ctx, args)
+        # The common options expose no value: there, a later one may override an alias's.
+        for option in given:
+            if isinstance(option, click.Option) and option.expose_value and given.count(option) > 1:
+                if option.secondary_opts:
+                    ctx.fail(f"give just one of {option.opts[0]} and {option.secondary_opts[0]}")
+                if not (option.multiple or option.is_flag):
+                    ctx.fail(f"give {option.opts[-1]} only once")
+        return rest
+
+
 def subcommand(
     name: str, *, writes: bool = False, group: click.Group | None = None
 ) -> Callable[[Callable[..., None]], click.Command]:
@@ -103,7 +119,7 @@ def subcommand(
     def decorate(function: Callable[..., None]) -> click.Command:
         # Click would cut a long first line short in a list of commands, but wraps this one.
         summary = (function.__doc__ or "").partition("\n")[0]
-        command = click.command(name, short_help=summary)(function)
+        command = click.command(name, cls=_Command, short_help=summary)(function)
 
         def run(**arguments: Any) -> None:
             settings: Settings = click.get_current_context().obj

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from stateledger.engine import Refused
 from stateledger.engine.local import LOCAL
 from stateledger.eventstore.files import cannot_write, write_atomically
+from stateledger.eventstore.values import check_type
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 USUAL_PORT = 8643
@@ -15,6 +16,7 @@ _HOST_AND_PORT = re.compile(r"([a-z0-9._-]+|\[[0-9a-f:.]+\])(:[0-9]{1,5})?")
 
 def base_url(url: str, *, allow_loopback_http: bool) -> str:
     """In one spelling. No message repeats the URL, which may hold a password."""
+    check_type(allow_loopback_http, bool, "allow_loopback_http")
     if not isinstance(url, str):
         raise _bad_url(f"be a string, not {type(url).__name__}")
     try:

@@ -9,6 +9,7 @@ from stateledger.engine import Event, Invalid, Refused, Snapshot
 from stateledger.engine.decision import Step, decide
 from stateledger.engine.verification.replay import command_of
 from stateledger.eventstore.records import canonical
+from stateledger.eventstore.values import check_type
 
 from .changes import Change, changes_between
 from .moments import PastWorld
@@ -46,6 +47,7 @@ def why(snapshot: Snapshot, seq: int) -> Explanation:
 
     Raises `Invalid` if the recorded rules do not give that record.
     """
+    check_type(snapshot, Snapshot, "snapshot")
     event = first = snapshot.event(seq)
     while first.cause is not None and 0 <= first.cause < first.seq:
         first = snapshot.event(first.cause)

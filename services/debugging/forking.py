@@ -23,7 +23,7 @@ from stateledger.eventstore.merkle import Frontier
 from stateledger.eventstore.notes import sign_checkpoint
 from stateledger.eventstore.telemetry import log
 from stateledger.eventstore.text import StrPath
-from stateledger.eventstore.values import bad_value, check_id, show
+from stateledger.eventstore.values import bad_value, check_id, check_type, show
 from stateledger.machines import is_shipped
 
 from ..staging import fill, staged
@@ -54,6 +54,7 @@ def fork(
 
     The copy holds all outside actions until `resume`.
     """
+    check_type(ledger, Ledger, "ledger")
     origin = f"stateledger/fork-{os.urandom(8).hex()}" if origin is None else origin
     check_id(origin, "origin")
     if not is_key_name(origin):

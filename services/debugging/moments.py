@@ -12,7 +12,7 @@ from stateledger.engine.draft import Draft
 from stateledger.engine.program import Program
 from stateledger.engine.system import CATALOG
 from stateledger.eventstore.merkle import leaf_hash
-from stateledger.eventstore.values import bad_value, show
+from stateledger.eventstore.values import bad_value, check_type, show
 
 Moment = int | str | datetime
 """A record's `seq`, or a time. A time with no zone is UTC, as a ledger's times are."""
@@ -20,10 +20,10 @@ Moment = int | str | datetime
 _NEIGHBOURS = 500
 
 
-def seq_at(snapshot: Snapshot, moment: Moment) -> int:
-    """The `seq` that `moment` names: for a time, that of the last record at or before it."""
-    if isinstance(moment, str):
-        moment = parse_moment(moment)
+def seq_at(snapshot: Snapshot, at: Moment) -> int:
+    """The `seq` that `at` names: for a time, that of the last record at or before it."""
+    check_type(snapshot, Snapshot, "snapshot")
+    moment = parse_moment(at) if isinstance(at, str) else at
     if not isinstance(moment, datetime):
         snapshot._check_seq(moment)
         return moment
@@ -62,6 +62,7 @@ def parse_moment(text: str) -> int | datetime:
 
 def instance_at(snapshot: Snapshot, machine: str, id: str, at: Moment | None = None) -> Instance:
     """Like `Snapshot.get`, but it takes a time too, and its refusal suggests near names."""
+    check_type(snapshot, Snapshot, "snapshot")
     seq = None if at is None else seq_at(snapshot, at)
     try:
         return snapshot.get(machine, id, at=seq)

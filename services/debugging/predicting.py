@@ -15,7 +15,7 @@ from stateledger.engine.errors import unknown
 from stateledger.engine.port import Command
 from stateledger.engine.structs import struct_payload
 from stateledger.eventstore.records import format_time, parse_time
-from stateledger.eventstore.values import MAX_CONTENT_BYTES, bad_value
+from stateledger.eventstore.values import MAX_CONTENT_BYTES, bad_value, check_type
 
 from .explaining import Explanation, explanation
 from .moments import (
@@ -60,6 +60,7 @@ def why_would(
 
     Any role may be supposed, even `system`, which timers have.
     """
+    check_type(ledger, Ledger, "ledger")
     if role is not None and role not in RANKS:
         raise bad_value("role", unknown("role", role, RANKS))
     op = "start" if trigger == CREATE else "fire"

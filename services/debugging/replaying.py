@@ -16,6 +16,7 @@ from stateledger.engine.verification import Progress
 from stateledger.engine.verification.replay import command_of
 from stateledger.eventstore.content import Content
 from stateledger.eventstore.records import canonical, encode, format_time, parse_time
+from stateledger.eventstore.values import check_type
 
 from .outcomes import Divergence, Outcome, note_contexts, outcome_of, refused_outcome
 from .trial import CHANGED, StandIn, TrialWorld, stand_ins
@@ -44,6 +45,7 @@ def replay(
     One with a declared version number stands in for that version, and one with a new number for
     all of them, unless `versions` names them.
     """
+    check_type(snapshot, Snapshot, "snapshot")
     changed = stand_ins(snapshot, machines, versions)
     run = _Run(snapshot, changed)
     for done, events in enumerate(_commands(snapshot.events())):

@@ -13,7 +13,7 @@ from stateledger.engine.instance import advance
 from stateledger.engine.program import Program
 from stateledger.engine.rules import MAX_WORK, Names, Rule, Scope, describe_failure, explain
 from stateledger.engine.system import CATALOG
-from stateledger.eventstore.values import bad_value, show
+from stateledger.eventstore.values import bad_value, check_type, show
 
 from .moments import PastWorld, instance_at, with_near_names
 
@@ -38,6 +38,7 @@ def find(snapshot: Snapshot, machine: str, rule: str, *, id: str | None = None) 
 
     Where it ends in an error it does not hold. If it does so everywhere, it is refused.
     """
+    check_type(snapshot, Snapshot, "snapshot")
     programs = _versions(snapshot, machine)
     compiled, found = _compile(programs, rule), Found()
     instances: dict[str, Instance] = {}

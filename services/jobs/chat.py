@@ -24,8 +24,6 @@ from .process import DetachedProvider
 from .provider import Blocked, Observation, Request
 from .registry import parse_options
 
-__all__ = ["ChatProvider"]
-
 _ROUTE = "/chat/completions"
 _Text = Annotated[str, msgspec.Meta(min_length=1)]
 

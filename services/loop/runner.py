@@ -38,7 +38,7 @@ class Round(msgspec.Struct):
     verdict: Json | None = None
 
 
-class LoopStatus(msgspec.Struct):
+class Status(msgspec.Struct):
     id: str
     state: str
     rounds: int
@@ -65,7 +65,7 @@ class Loops:
         max_rounds: int = 3,
         workspace: StrPath | None = None,
         on_step: Callable[[str], None] = lambda job_id: None,
-    ) -> LoopStatus:
+    ) -> Status:
         """To its end. Refused as `blocked` where a step needs a person; then run it again."""
         check_id(id)
         if len(id.encode()) > _MOST_ID_BYTES:
@@ -92,7 +92,7 @@ class Loops:
                     raise
         return self.status(id)
 
-    def status(self, id: str) -> LoopStatus:
+    def status(self, id: str) -> Status:
         loop = self._get(id)
         rounds = [Round(number + 1) for number in range(loop.context["round"])]
         done = 0
@@ -102,9 +102,9 @@ class Loops:
                     setattr(rounds[done], field, json.loads(self._ledger.content(event.seq, field)))
             done += "verdict" in event.data
         job = _job_id(loop) if loop.state in OPEN else None
-        return LoopStatus(id, loop.state, len(rounds), loop.context["max_rounds"], job, rounds)
+        return Status(id, loop.state, len(rounds), loop.context["max_rounds"], job, rounds)
 
-    def abort(self, id: str) -> LoopStatus:
+    def abort(self, id: str) -> Status:
         """Also ends the step that is at work."""
         if self._get(id).state != "aborted":
             self._ledger.fire(LOOP, id, "abort")

@@ -9,6 +9,7 @@ import click
 
 from stateledger.interfaces.ask import app as ask_app
 from stateledger.interfaces.cli.app import root
+from stateledger.interfaces.cli.settings import common_options
 from stateledger.interfaces.mcp import tools as tool_modules
 from stateledger.interfaces.mcp.tool import Tool
 from stateledger.interfaces.web import app as console
@@ -28,7 +29,7 @@ def commands(
 
 def own_parameters(command: click.Command) -> list[click.Parameter]:
     """Without those that every command takes."""
-    common = [] if command is root else [each.opts for each in root.params]
+    common = [] if command is root else [each.opts for each in common_options()]
     return [each for each in command.params if each.opts not in common]
 
 

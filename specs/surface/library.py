@@ -14,7 +14,7 @@ from typing import Any
 from .source import modules
 
 # A program is given these; it never makes one.
-_HANDED_OUT = {"AsyncLedger", "Ledger", "Rows", "Snapshot", "Vault", "Walk"}
+_HANDED_OUT = {"AsyncLedger", "Ledger", "Rows", "Snapshot", "Vault", "Walk", "WalkStep"}
 _HOOKS = ("__enter__", "__aenter__", "__iter__", "__aiter__")
 
 
@@ -73,6 +73,8 @@ def _class(name: str, kind: type, *, is_made: bool) -> Item:
     is_protocol = getattr(kind, "_is_protocol", False)
     takes = is_made and not is_protocol and inspect.isfunction(kind.__init__)  # type: ignore[misc]
     summary = _summary(ast.get_docstring(_definition(kind)))
+    if takes and kind.__init__.__module__.startswith("stateledger."):  # type: ignore[misc]
+        summary = _summary(f"{summary} {kind.__init__.__doc__ or ''}")  # type: ignore[misc]
     return Item(name, summary, kind if takes else None, list(members.values()), kind)
 
 
@@ -87,7 +89,8 @@ def _members(kind: type, definition: ast.ClassDef) -> Iterator[Item]:
             elif inspect.isroutine(value) and not inspect.isdatadescriptor(value):
                 yield Item(name, _summary(value.__doc__), value)
             elif isinstance(statement, ast.FunctionDef):
-                yield Item(name, _summary(ast.get_docstring(statement)))
+                is_own = statement.name == name  # Else `__init__` assigns it.
+                yield Item(name, _summary(ast.get_docstring(statement) if is_own else None))
             else:
                 yield Item(name, _summary(_text(following)))
 

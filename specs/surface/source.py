@@ -42,6 +42,9 @@ def variables() -> set[str]:
 
 def _codes_in(nodes: list[ast.AST]) -> Iterator[str]:
     for call in nodes:
+        if isinstance(call, ast.Dict):  # A failure that is printed, not raised.
+            for key, value in zip(call.keys, call.values, strict=True):
+                yield from _texts(value) if key and _texts(key) == ["code"] else ()
         if not (isinstance(call, ast.Call) and call.args):
             continue
         if getattr(call.func, "attr", getattr(call.func, "id", None)) in _RAISERS:

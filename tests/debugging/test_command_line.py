@@ -48,7 +48,9 @@ def test_results(shop, run, tmp_path):
     file.write_text(json.dumps(shop.changed("order")))
     assert run("replay", "--with", file, "--json")["divergences"] == []
     file.write_text(json.dumps(shop.changed("order", 0, require={"big": "data.count > 2"})))
-    found, _ = run("replay", "--with", file, "--json", status=1)["divergences"]
+    failure = run("replay", "--with", file, "--json", status=1)
+    assert failure["code"] == "replay_diverged"
+    found, _ = failure["divergences"]
     assert (found["seq"], found["id"]) == (seq, "a")
     assert (found["old"]["state"], found["new"]["state"]) == ("placed", "held")
     key = run("fork", tmp_path / "fork", "--at", seq + 1, "--json")["key"]

@@ -15,7 +15,7 @@ from ..prompts import providers_option, read_prompt
 from ..settings import Settings, subcommand, subgroup
 
 if TYPE_CHECKING:
-    from stateledger.services.loop import LoopStatus
+    from stateledger.services.loop import Status
 
 command = subgroup("loop", "Plan, execute and check a task until it passes.")
 _LITERAL = re.compile(r"""'[^']*'|"[^"$`]*\"""")
@@ -35,7 +35,7 @@ def _provider(line: str, role: str) -> dict[str, Any]:
     return {"type": "process", "command": words}
 
 
-def _describe(status: "LoopStatus") -> str:
+def _describe(status: "Status") -> str:
     def brief(value: Any) -> str:
         parts = value.values() if isinstance(value, dict) else [value]
         return shortened(printable(": ".join(str(part) for part in parts if part)), 200)
@@ -59,8 +59,21 @@ def _describe(status: "LoopStatus") -> str:
 @click.option("--planner", required=True, metavar="CMD", help="Prints the plan's JSON.")
 @click.option("--executor", required=True, metavar="CMD", help="Does a step's work.")
 @click.option("--checker", required=True, metavar="CMD", help="Prints the verdict's JSON.")
-@click.option("--max-rounds", type=click.IntRange(1, 10**6), default=3, show_default=True)
-@click.option("--criterion", "criteria", metavar="TEXT", multiple=True, help="No plan can drop it.")
+@click.option(
+    "--max-rounds",
+    type=click.IntRange(1, 10**6),
+    default=3,
+    show_default=True,
+    metavar="N",
+    help="How often to plan at most.",
+)
+@click.option(
+    "--criterion",
+    "criteria",
+    metavar="TEXT",
+    multiple=True,
+    help="A criterion that no plan can drop. Repeatable.",
+)
 @click.option("--workspace", metavar="DIR", help="Where the commands run.  [default: here]")
 @providers_option
 def run(

@@ -47,7 +47,7 @@ def command(settings: Settings, files: list[str], versions: list[int], limit: in
         return
     if settings.as_json:
         error = _verdict(len(comparison.divergences))
-        failure = {"ok": False, "error": error, "code": "diverged"}
+        failure = {"ok": False, "error": error, "code": "replay_diverged"}
         json_line(failure | msgspec.structs.asdict(comparison))
     else:
         say(_describe(comparison, limit))

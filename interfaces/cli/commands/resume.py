@@ -6,7 +6,7 @@ from ..settings import Settings, subcommand
 @subcommand("resume", writes=True)
 @click.option("--reason", required=True, help="Why it is safe. It goes on record.")
 def command(settings: Settings, reason: str) -> None:
-    """Turn outside actions on again after a restore.
+    """Turn outside actions on again after a restore or a fork.
 
     First find out what was sent after the backup was made: the ledger has forgotten it.
     """

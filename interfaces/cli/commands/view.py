@@ -30,8 +30,12 @@ command = _Views(_plain.name, help=_plain.help, params=_plain.params)
 
 @subcommand("create", writes=True, group=command)
 @click.option("--out", required=True, metavar="DIR", help="The workspace: empty or absent.")
-@click.option("--read", multiple=True, metavar="PATH…", help="Files and folders to copy.")
-@click.option("--write", multiple=True, metavar="PATH…", help="Those that may also be changed.")
+@click.option(
+    "--read", multiple=True, metavar="PATH…", help="Files and folders to copy. Repeatable."
+)
+@click.option(
+    "--write", multiple=True, metavar="PATH…", help="Those that may also be changed. Repeatable."
+)
 def create(settings: Settings, out: str, read: list[str], write: list[str]) -> None:
     """Fill a workspace from the trusted commit, and record its grant.
 

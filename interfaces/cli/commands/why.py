@@ -21,7 +21,9 @@ _FORMS = "give a record's SEQ, or MACHINE ID TRIGGER"
 @click.argument("words", metavar="SEQ | MACHINE ID TRIGGER", nargs=-1)
 @click.option("--data", metavar="JSON", help="The payload. Keep secrets out of arguments.")
 @click.option("--input", "input_file", metavar="FILE", help="The payload's JSON file, or -.")
-@click.option("--private", metavar="FIELD=FILE", multiple=True, help="A private field's file.")
+@click.option(
+    "--private", metavar="FIELD=FILE", multiple=True, help="A private field's file. Repeatable."
+)
 @click.option("--at", metavar="SEQ|TIME", help="Suppose it came just after this record, or then.")
 def command(
     settings: Settings,
