@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Self
 
 import msgspec
 
-from stateledger.eventstore.errors import Error, Refused
+from stateledger.eventstore.errors import Error, Refused, Unavailable
 from stateledger.eventstore.files import write_atomically
 from stateledger.eventstore.records import encode
 from stateledger.eventstore.telemetry import log
@@ -119,6 +119,21 @@ def watch(
         for instance in tick(ledger) if is_needed else ():
             on_fired(instance)
         stop.wait(2 * POLL_S)
+
+
+def keep_watching(
+    ledger: "Ledger", stop: threading.Event, on_fired: Callable[[Instance], None]
+) -> None:
+    """Like `watch`, but it outlasts a database that answers at first, and then goes away."""
+    ledger._backend.caught_up()
+    while not stop.is_set():
+        try:
+            watch(ledger, stop, on_fired)
+        except Unavailable as error:
+            if error.code not in ("database_unreachable", "busy", "outcome_unknown"):
+                raise
+            log(logging.ERROR, "tick_failed", code=error.code)
+            stop.wait(1)
 
 
 class TimerRunner:

@@ -2,6 +2,7 @@
 
 import random
 import shutil
+import subprocess
 import threading
 from collections import Counter
 from itertools import count
@@ -9,8 +10,8 @@ from itertools import count
 import pytest
 
 import postgres
-from stateledger.engine import Uncertain
-from support import python, size
+from stateledger.engine import Machine, Uncertain
+from support import cli_json, python, size
 
 
 def cut_trip(proxy, number, fate):
@@ -176,6 +177,37 @@ def test_a_server_that_is_stopped_restarted_and_restored(cluster_on, new_server,
         cluster.publish(mirror)
         cluster.agree(writer, mirror)
         assert cluster.count(writer) == 1
+
+
+TICKER = """
+import sys
+from stateledger.engine.shared import link
+from stateledger.interfaces.cli import main
+link.RECONNECT_S = 0
+sys.argv[1:] = ["tick", "--watch", "--ledger", sys.argv[1]]
+main()
+"""
+
+
+def test_a_timer_worker_outlasts_a_server_that_is_away(cluster, proxy, host):
+    ring = {"trigger": "ring", "source": "set", "dest": "rung", "due": "0"}
+    alarm = Machine(name="alarm", states=["set", "rung"], initial="set", transitions=[ring])
+    cluster.first.declare(alarm)
+    proxy.is_down = True
+    answer = cli_json("--ledger", host.path, "tick", "--watch", status=3)
+    assert answer["code"] == "database_unreachable"
+    proxy.is_down = False
+    with python(TICKER, host.path, stderr=subprocess.STDOUT) as worker:
+        try:
+            cluster.first.start("alarm", "before")
+            assert "before: rung" in worker.stdout.readline()
+            proxy.is_down = True
+            assert "tick_failed" in worker.stdout.readline()
+            cluster.first.start("alarm", "after")
+            proxy.is_down = False
+            assert any("after: rung" in line for line in worker.stdout)
+        finally:
+            worker.kill()
 
 
 # Each command has a name of its own and no idempotency key, so one that is repeated shows.

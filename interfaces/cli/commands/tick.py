@@ -26,7 +26,7 @@ def command(settings: Settings, watch: bool) -> None:
 
     with settings.open() as ledger:
         if watch:
-            timers.watch(ledger, stop, report)
+            timers.keep_watching(ledger, stop, report)
             return
         fired = ledger.tick()
     settings.print({"fired": fired}, "\n".join(map(_line, fired)) or "No timer fired.")
