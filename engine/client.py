@@ -168,7 +168,7 @@ class Client:
                     raise
                 try:
                     answer = self._call(call, uploads)
-                except NotSent:
+                except (NotSent, Unavailable):  # Neither says that the first try did not land.
                     raise lost from None
         except _TooLarge:
             return self._in_parts(requests)

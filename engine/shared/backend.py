@@ -1,5 +1,6 @@
 """The backend of a replica: the embedded one, with the database before each read and commit."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from stateledger.eventstore.environment import Environment
+from stateledger.eventstore.errors import Unavailable
 from stateledger.eventstore.log import Log
 from stateledger.eventstore.records import parse_time
 
@@ -17,9 +19,13 @@ from ..instance import Instance
 from ..port import Outcome, Reads, Request
 from ..routing import Routed
 from ..snapshot import Snapshot
+from ..waiting import Deadline
 from .following import Follower
 from .keys import ReplicaKeys
+from .marks import BEHIND_FILE
 from .replica import Replica
+
+_SERVICE_WAIT_S = 5.0
 
 
 class Shared(Routed):
@@ -78,10 +84,15 @@ class Shared(Routed):
 
     def _catch_up(self) -> None:
         self._check_open()
-        if self._is_served_here():
-            self._replica.check_running()
-        else:
+        if not self._is_served_here():
             self._replica.catch_up()
+            return
+        self._replica.check_running()
+        deadline = Deadline(_SERVICE_WAIT_S)
+        while os.access(self._environment.path / BEHIND_FILE, os.F_OK):
+            if not deadline.pause():
+                problem = "the authority service has yet to catch up with its last commit"
+                raise Unavailable("database_unreachable", f"{problem}; try again, or use --local")
 
     def _is_served_here(self) -> bool:
         """Then this host alone can write, and its agents need no access to the database."""

@@ -13,6 +13,8 @@ from stateledger.eventstore.records import encode
 from stateledger.eventstore.values import bad_value
 
 STOPPED_FILE = "shared.stopped"
+BEHIND_FILE = "shared.behind"
+"""The authority service's last commit may be in the database, and is not in the replica."""
 
 
 class Sharing(msgspec.Struct):

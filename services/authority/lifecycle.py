@@ -229,6 +229,7 @@ def _tend(files: SessionFiles, writer: Writer) -> bool:
         log(logging.WARNING, "seal_missing")
         with suppress(OSError):
             writer.write_seal()
+    writer.catch_up()
     return os.path.isdir(files.ledger)
 
 

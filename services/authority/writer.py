@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeVar
@@ -16,13 +16,13 @@ from stateledger.engine.embedded import append, erased_in_last_commit, is_own_ac
 from stateledger.engine.instance import Instance, detached
 from stateledger.engine.port import Command, Outcome, Reads, Request
 from stateledger.engine.refusals import name_of
-from stateledger.engine.shared.marks import is_replica, published_meanwhile
+from stateledger.engine.shared.marks import BEHIND_FILE, is_replica, published_meanwhile
 from stateledger.engine.snapshot import Snapshot
 from stateledger.engine.system import LEDGER, LEDGER_ID
 from stateledger.eventstore.content import Content, ContentStore, Reference
-from stateledger.eventstore.errors import Invalid, Refused, Unavailable, damaged
+from stateledger.eventstore.errors import Error, Invalid, Refused, Unavailable, damaged
 from stateledger.eventstore.keys import Signer
-from stateledger.eventstore.log import Head, Log
+from stateledger.eventstore.log import CHECKPOINT_KEY, HEAD, Head, Log
 from stateledger.eventstore.notes import Checkpoint
 from stateledger.eventstore.telemetry import log as log_event
 from stateledger.eventstore.transaction import Transaction
@@ -55,6 +55,8 @@ class Writer:
         self._lock = threading.RLock()
         self._replica: Replica | None = None
         self._offered: list[Signer] = []
+        self._behind_file = self.environment.path / BEHIND_FILE
+        self._is_behind = self._behind_file.exists()
         if is_replica(self.environment.path):
             from stateledger.engine.shared import replica
 
@@ -69,7 +71,14 @@ class Writer:
     def commit(self, fill: Callable[[Draft], T], kind: type[Draft] = Draft) -> T:
         with self._lock:
             store = self._replica or self.environment
-            result, draft, head = store.write(partial(self._write, fill, kind))
+            try:
+                result, draft, head = store.write(partial(self._write, fill, kind))
+            except Unavailable as error:
+                if error.code == "outcome_unknown":
+                    self._say_behind(True)
+                raise
+            if self._replica is not None:
+                self._say_behind(self.environment.get(HEAD, CHECKPOINT_KEY) != head.note)
             if draft.steps:
                 self.memory.add(draft.steps, draft.leaves, head)
                 first_seq = draft.steps[0].event.seq
@@ -81,6 +90,12 @@ class Writer:
                     erased = [each for step in draft.steps for each in erased_by(step.event)]
                     self.environment.write(lambda tables: self._wipe(erased))
             return result
+
+    def catch_up(self) -> None:
+        """One try, if its replica may lack its last commit."""
+        if self._is_behind:
+            with suppress(Error):
+                self.commit(lambda draft: None)
 
     def rotate(self, draft: Draft, command: Command) -> Instance:
         """As a draft's first step. The new key is sealed before the commit that brings it."""
@@ -131,6 +146,16 @@ class Writer:
         if self._replica is not None:
             self._replica.close()
         self.environment.release()
+
+    def _say_behind(self, is_behind: bool) -> None:
+        """Readers on this host ask no database, so they must be told when to wait."""
+        if is_behind != self._is_behind:
+            self._is_behind = is_behind
+            with suppress(OSError):
+                if is_behind:
+                    self._behind_file.touch()
+                else:
+                    self._behind_file.unlink()
 
     def _run_alone(self, request: Request, draft: Draft) -> Outcome:
         first = request.commands[0] if is_own_act(request) else None
