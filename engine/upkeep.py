@@ -33,9 +33,14 @@ from .verification.report import Progress, reporting
 # Keeps an erasure's record well under the limit on a record's size.
 _PIECES_A_RECORD = 5000
 
+# A copy in one of these would fail verification, or be removed as a cache or a leftover.
+_OWN_FOLDERS = ("authority", "local", "private", "views", "witnessed")
+
 
 def export(snapshot: Snapshot, path: Path, with_content: bool, signer: Signer | None = None) -> int:
     ledger_path = snapshot._contents.path.parent.parent
+    if any(path.resolve().is_relative_to(ledger_path.resolve() / own) for own in _OWN_FOLDERS):
+        raise bad_value("path", f"{path} lies among the ledger's files; choose another directory")
     contents = _stored(snapshot) if with_content else None
     try:
         return write_export(path, ledger_path, snapshot._log, contents, signer)

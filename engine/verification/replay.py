@@ -167,7 +167,10 @@ class Replay:
                             if encode(event) != record:
                                 step = None
                 if step is None:
-                    step = self._examine(record, due, _Tip(last_hash, at, more), hashed)
+                    try:
+                        step = self._examine(record, due, _Tip(last_hash, at, more), hashed)
+                    except Invalid as fault:
+                        raise self._edit_behind(fault, record, hashed) or fault from None
                     event = step.event
                     name = event.machine, event.id
                 instances[name] = step.after
@@ -282,6 +285,28 @@ class Replay:
         if step.event.machine == CATALOG:
             self.world.note_declaration(step.event)
 
+    def _edit_behind(
+        self, fault: Invalid, record: bytes, rest: Iterator[tuple[bytes, str]]
+    ) -> Invalid | None:
+        """An edit often breaks a rule too, and must not read as a step that the keeper took."""
+        if fault.code != "illegal_step":
+            return None
+        seq, leaf, frontier = self._size, leaf_hash(record), self.frontier()
+        if seq + 1 == self.checkpoint.size:
+            frontier.push(leaf)
+            if frontier.root() == self.checkpoint.root:
+                return None
+            code, problem = "bad_root", "the records are not those signed"
+        else:
+            try:
+                following = decode_event(next(rest)[0])
+            except (*_UNREADABLE, StopIteration, Invalid):
+                return None
+            if following.seq != seq + 1 or following.prev == leaf.hex():
+                return None
+            code, problem = "broken_chain", _changed(following.seq)
+        return Invalid(code, f"{problem}; as it now reads, {fault.message}", seq, **fault.details)
+
     def _out_of_place(
         self, event: Event, seq: int, record: bytes, rest: Iterator[tuple[bytes, str]]
     ) -> Invalid:
@@ -302,8 +327,7 @@ class Replay:
         except (*_UNREADABLE, ValueError, Invalid):
             is_intact = False
         if is_intact and event.seq > 0:
-            problem = f"it was changed: its hash is not the one that record {event.seq} links to"
-            return Invalid("broken_chain", problem, event.seq - 1)
+            return Invalid("broken_chain", _changed(event.seq), event.seq - 1)
         return Invalid("broken_chain", "its link to the record before it is wrong", event.seq)
 
 
@@ -318,6 +342,10 @@ def command_of(event: Event) -> Command:
     elif event.version is not None:
         command.op, command.trigger = "migrate", MIGRATE
     return command
+
+
+def _changed(next_seq: int) -> str:
+    return f"it was changed: its hash is not the one that record {next_seq} links to"
 
 
 def _unreadable(seq: int, error: Exception) -> Invalid:

@@ -95,7 +95,7 @@ def common_options(*, writes: bool = True) -> list[click.Parameter]:
     ]
 
 
-class _Command(click.Command):
+class Subcommand(click.Command):
     """Click would keep an option's last value, and so drop a `--since`, or undo a `--happened`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -119,7 +119,7 @@ def subcommand(
     def decorate(function: Callable[..., None]) -> click.Command:
         # Click would cut a long first line short in a list of commands, but wraps this one.
         summary = (function.__doc__ or "").partition("\n")[0]
-        command = click.command(name, cls=_Command, short_help=summary)(function)
+        command = click.command(name, cls=Subcommand, short_help=summary)(function)
 
         def run(**arguments: Any) -> None:
             settings: Settings = click.get_current_context().obj

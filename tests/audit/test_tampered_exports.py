@@ -104,9 +104,9 @@ def flip(raw, place):
 
 TAMPERINGS = {
     "change an actor": (edit(4, b'"actor":"', b'"actor":"x'), "broken_chain", 4),
-    "change a payload": (edit(6, b"bob", b"eve"), "illegal_step", 6),
+    "change a payload": (edit(6, b"bob", b"eve"), "broken_chain", 6),
     "change a link": (edit(7, b'"prev":"', b'"prev":"00'), "broken_chain", 7),
-    "change a rule": (edit(1, b"!=", b"=="), "illegal_step", 1),
+    "change a rule": (edit(1, b"!=", b"=="), "broken_chain", 1),
     "change the genesis": (edit(0, b'"actor":"', b'"actor":"x'), "broken_chain", 0),
     "change the last record": (edit(11, b'"actor":"', b'"actor":"x'), "bad_root", 11),
     "change an erasure's reason": (edit(9, b"asked", b"whim"), "broken_chain", 9),

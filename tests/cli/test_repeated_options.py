@@ -5,7 +5,7 @@ import pytest
 from surface.interfaces import commands, own_parameters
 
 from stateledger.engine import Uncertain
-from stateledger.interfaces.cli.settings import Settings
+from stateledger.interfaces.cli.settings import Settings, Subcommand
 from support import cli_json, size
 
 
@@ -29,6 +29,11 @@ def test_a_later_common_option_overrides_an_earlier_one(ledger):
     line = ("start", "review", "pr", "--data", '{"author": "ann"}', "--ledger", ledger.path)
     cli_json(*line, "--actor", "alias", "--actor", "bob")
     assert ledger.history("review", "pr")[0].actor == "bob"
+
+
+def test_every_command_that_has_options_of_its_own_checks_them():
+    having = [command for name, command in commands() if " " in name and own_parameters(command)]
+    assert [command.name for command in having if not isinstance(command, Subcommand)] == []
 
 
 def test_an_option_that_may_be_repeated_says_so():

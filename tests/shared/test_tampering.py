@@ -23,7 +23,7 @@ def note(value):
 
 # Records 4, 5 and 6 have a row each. 4 has small content, and 5 large.
 EDITS = {
-    "a record": (replaced(5, '"n":2', '"n":7'), "illegal_step"),
+    "a record": (replaced(5, '"n":2', '"n":7'), "broken_chain"),
     "an actor": (replaced(5, '"actor":"', '"actor":"x'), "broken_chain"),
     "the last record": (replaced(6, '"actor":"', '"actor":"x'), "bad_root"),
     "no json": (f"UPDATE {LOG} SET records = '\\xff00' WHERE MINE AND seq = 5", "bad_record"),

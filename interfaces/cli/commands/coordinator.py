@@ -5,10 +5,10 @@ import click
 from stateledger.engine import Ledger
 
 from ..inputs import read_fields
-from ..settings import Settings, subcommand
+from ..settings import Settings, Subcommand, subcommand
 
 
-class _AlwaysJson(click.Command):
+class _AlwaysJson(Subcommand):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         # Before parsing, so that a usage error is JSON too.
         ctx.obj.as_json = True
