@@ -49,10 +49,16 @@ def configure(
         is_unfit = isinstance(error, ssl.SSLError)
         unfit = "give a certificate and its key in PEM, as UTF-8 with no blank line inside"
         why = unfit if is_unfit else error.strerror
-        if not is_unfit and error.errno in (errno.EINVAL, errno.ENOTTY):
-            why = "the key is encrypted, and there is no terminal to ask for its pass phrase"
+        if _is_encrypted(key_file or cert_file):  # Which error that gives varies with OpenSSL.
+            why = "the key is encrypted, and its pass phrase was not typed at a terminal"
         raise Refused("bad_file", f"--cert-file and --key-file: {why}", file=cert_file) from None
     return config
+
+
+def _is_encrypted(key_file: str | None) -> bool:
+    with suppress(OSError), open(key_file or "", "rb") as file:
+        return b"ENCRYPTED" in file.read(1 << 16)
+    return False
 
 
 def run(config: uvicorn.Config, listener: socket.socket) -> None:

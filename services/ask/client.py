@@ -1,5 +1,6 @@
 """Questionnaires in a ledger that this process can open."""
 
+import builtins
 from collections.abc import Iterator
 from itertools import islice
 
@@ -70,7 +71,7 @@ class Questionnaires(Asker):
 
     def list(
         self, *, state: str | None = None, after: str | None = None, limit: int | None = None
-    ) -> list[Status]:
+    ) -> builtins.list[Status]:
         """By id. For the next page, give the last id as `after`."""
         if state is not None and state not in _STATES:
             raise Refused("unknown_state", unknown("state", state, _STATES))

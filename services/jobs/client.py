@@ -1,5 +1,6 @@
 """`Jobs`: what a caller can ask. Of all these calls, only `start` can cause a send."""
 
+import builtins
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -171,7 +172,7 @@ class Jobs:
 
     def list(
         self, *, state: str | None = None, after: str | None = None, limit: int | None = None
-    ) -> list[Status]:
+    ) -> builtins.list[Status]:
         """By id, as they are on record."""
         if not self._is_declared():
             return []

@@ -212,7 +212,7 @@ def test_memory_follows_instances_not_events(empty, tmp_path, exported, monkeypa
         finally:
             tracemalloc.stop()
 
-    short = grown("short", 500)
+    short = grown("short", 2500)  # Long enough that every buffer of a fixed size is in use.
     bound = min(peak(short), peak(short)) + 100_000
     long = grown("long", 4500)
     # Now and then Python remakes a table of its own. Our own growth would show in every run.
