@@ -11,7 +11,7 @@ from typing import IO, Any, Self
 from msgspec.structs import replace
 
 from stateledger.eventstore.content import Content, ContentStore, Reference, pack_end
-from stateledger.eventstore.environment import SHARED_FILE, Environment
+from stateledger.eventstore.environment import Environment
 from stateledger.eventstore.errors import Invalid, Refused, Unavailable
 from stateledger.eventstore.files import new_directory
 from stateledger.eventstore.integrity import DATA_FILE
@@ -20,6 +20,7 @@ from stateledger.eventstore.keys import Signer, to_base64
 from stateledger.eventstore.log import CHECKPOINT_KEY, HEAD, Head, Log
 from stateledger.eventstore.merkle import Frontier
 from stateledger.eventstore.notes import sign_checkpoint
+from stateledger.eventstore.opening import SHARED_FILE
 from stateledger.eventstore.records import FORMAT_VERSION, parse_time
 from stateledger.eventstore.telemetry import log as log_event
 from stateledger.eventstore.transaction import Transaction

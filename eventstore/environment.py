@@ -5,32 +5,24 @@ and can't be carried across a fork. So there is one `Environment` for each file,
 transaction is counted, and each of those acts waits for a moment when none is live.
 """
 
-import errno
 import os
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import lmdb
 
-from .errors import Unavailable, damaged
-from .integrity import DATA_FILE, structure_fault
+from .errors import Unavailable
+from .integrity import DATA_FILE
+from .opening import create_files, map_file, open_tables, sole_opener, translated, unavailable
 from .transaction import Handles, Transaction
 
 T = TypeVar("T")
 
-# Address space, not disk: the file is sparse, except on Windows.
-MAP_BYTES = 1 << 36 if sys.maxsize > 1 << 32 and sys.platform != "win32" else 1 << 26
-MAX_READERS = 1024
 QUIET_TIMEOUT_S = 30.0
-SHARED_FILE = "shared.json"
-"""Marks a replica, whose commits are durable elsewhere first."""
-# The 0.9 engine's file format, whatever a later lmdb makes its default.
-_ENGINE = 0
 
 _shared: dict[tuple[int, int], "Environment"] = {}
 _shared_lock = threading.RLock()
@@ -59,12 +51,9 @@ class Environment:
         cls, path: Path, tables: Sequence[str], *, writable: bool, create: bool = False
     ) -> "Environment":
         path = path.resolve()
-        with _shared_lock, _translated(path):
+        with _shared_lock, translated(path):
             if create and not (path / DATA_FILE).exists():
-                _reserve_lock_file(path)
-                with lmdb.open(str(path), max_dbs=len(tables), lib_version=_ENGINE) as env:
-                    for table in tables:
-                        env.open_db(table.encode())
+                create_files(path, tables)
             identity = _identity(path)
             environment = _shared.get(identity) or cls(path, tables)
             environment._identity = identity
@@ -103,7 +92,7 @@ class Environment:
         try:
             yield transaction
         except lmdb.Error as error:
-            raise _unavailable(self.path, error) from None
+            raise unavailable(self.path, error) from None
         finally:
             is_overtaken = self._is_lockless and self._is_overtaken(transaction)
             self._end(transaction, thread)
@@ -142,7 +131,7 @@ class Environment:
             except lmdb.MapFullError:
                 full_bytes = self._env.info()["map_size"]
             except (lmdb.Error, OSError) as error:
-                raise _unavailable(self.path, error) from None
+                raise unavailable(self.path, error) from None
             finally:
                 self._end(transaction, thread)
             self._resize(2 * full_bytes)
@@ -152,7 +141,7 @@ class Environment:
         return len(self._handles) < len(self._tables)
 
     def create_missing_tables(self) -> None:
-        with self._quiet(), _translated(self.path):
+        with self._quiet(), translated(self.path):
             self._open()
             for table in self._tables:
                 self._handles[table] = self._env.open_db(table.encode())
@@ -177,7 +166,7 @@ class Environment:
                     with self._quiet():
                         self._close()
                 elif isinstance(error, lmdb.Error):
-                    raise _unavailable(self.path, error) from None
+                    raise unavailable(self.path, error) from None
                 else:
                     raise
 
@@ -221,7 +210,7 @@ class Environment:
                 self._gate.notify_all()
 
     def _resize(self, size_bytes: int) -> None:
-        with self._quiet(), _translated(self.path):
+        with self._quiet(), translated(self.path):
             self._open()
             self._env.set_mapsize(max(size_bytes, self._env.info()["map_size"]))
 
@@ -229,14 +218,14 @@ class Environment:
         self._refuse_if_inherited()
         if self._env is not None:
             return
-        with _translated(self.path):
+        with translated(self.path):
             while self._env is None:
                 self._refuse_if_replaced()
-                with _sole_opener(self.path):
-                    env = _map(self.path, len(self._tables), self.writable)
+                with sole_opener(self.path):
+                    env = map_file(self.path, len(self._tables), self.writable)
                 try:
                     self._refuse_if_replaced()  # Else the two files might be of two directories.
-                    self._handles = _open_tables(env, self.path, self._tables)
+                    self._handles = open_tables(env, self.path, self._tables)
                     self._env, self._is_lockless = env, not env.flags()["lock"]
                 except BaseException as error:
                     env.close()
@@ -269,115 +258,6 @@ class Environment:
 def _identity(path: Path) -> tuple[int, int]:
     status = os.stat(f"{path}/{DATA_FILE}")
     return status.st_dev, status.st_ino or hash(os.path.normcase(path.resolve()))
-
-
-@contextmanager
-def _sole_opener(path: Path) -> Iterator[None]:
-    """LMDB's first opener resets the lock file, and then notes the newest commit in it.
-
-    If it died in between, a second that was waiting would trust that file, and write over
-    acknowledged commits. Kept waiting out here, the second becomes the first.
-    """
-    if sys.platform == "win32":
-        yield
-        return
-    import fcntl
-
-    deadline = time.monotonic() + QUIET_TIMEOUT_S
-    with open(path / DATA_FILE, "rb", buffering=0) as file:
-        while True:
-            with suppress(BlockingIOError):
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            if time.monotonic() > deadline:
-                problem = f"another process has kept it locked for {QUIET_TIMEOUT_S:g} s"
-                raise Unavailable("busy", f"can't open {path / DATA_FILE}: {problem}")
-            time.sleep(0.001)
-        yield
-
-
-def _map(path: Path, table_count: int, writable: bool) -> Any:
-    if (path / DATA_FILE).stat().st_size == 0:
-        raise damaged(f"{path / DATA_FILE} is empty")  # LMDB would start a new one in it.
-    lock_file = path / "lock.mdb"
-    lock = writable or os.access(lock_file if lock_file.exists() else path, os.W_OK)
-    if lock:
-        _reserve_lock_file(path)
-    map_bytes = max(MAP_BYTES, 2 * (path / DATA_FILE).stat().st_size)
-    while True:
-        try:
-            return lmdb.open(
-                str(path),
-                map_size=map_bytes,
-                max_dbs=table_count,
-                max_readers=MAX_READERS,
-                create=False,
-                readonly=not writable,
-                lock=lock,
-                # A power cut may then undo the last commit, but can't corrupt the file.
-                metasync=not (path / SHARED_FILE).exists(),
-            )
-        except lmdb.MemoryError:
-            if map_bytes < 1 << 20:
-                raise
-            map_bytes //= 16
-
-
-def _reserve_lock_file(path: Path) -> None:
-    """LMDB would map a sparse one, and on a full disk its first touch would be a SIGBUS."""
-    if sys.platform == "win32" or (path / "lock.mdb").exists():
-        return
-    draft = path / f".lock.mdb.{os.urandom(6).hex()}"
-    try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o644)) as file:
-            file.write(bytes(64 * (MAX_READERS + 2)))  # A slot for each, after a header of two.
-        with suppress(OSError):  # Another process was first, or the file system has no links.
-            os.link(draft, path / "lock.mdb")
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _open_tables(env: Any, path: Path, tables: Sequence[str]) -> Handles:
-    # Touching a page past the end of a truncated file would end the process with SIGBUS.
-    with suppress(lmdb.Error):
-        env.reader_check()
-    used_bytes = (env.info()["last_pgno"] + 1) * env.stat()["psize"]
-    if (path / DATA_FILE).stat().st_size < used_bytes and (fault := structure_fault(path)):
-        raise damaged(fault)
-    # `_sole_opener` can't prevent this on Windows, or if the first opener was another program.
-    with env.begin() as raw:
-        if raw.id() == 0 < env.info()["last_txnid"]:
-            raise Unavailable("busy", f"a process died while it was opening {path}; try again")
-    handles = Handles()
-    for table in tables:
-        with suppress(lmdb.NotFoundError):
-            handles[table] = env.open_db(table.encode(), create=False)
-    return handles
-
-
-@contextmanager
-def _translated(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (lmdb.Error, OSError) as error:
-        raise _unavailable(path, error) from None
-
-
-def _unavailable(path: Path, error: Exception) -> Unavailable:
-    broken = (
-        lmdb.CorruptedError,
-        lmdb.InvalidError,
-        lmdb.PageNotFoundError,
-        lmdb.IncompatibleError,
-    )
-    if isinstance(error, (*broken, lmdb.VersionMismatchError)):
-        return damaged(f"{path / DATA_FILE} can't be read ({error})")
-    # LMDB reports a short write, which is how a full disk first shows, as EIO.
-    full = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
-    if any(os.strerror(code) in str(error) for code in full):
-        problem = f"{error}. Is the disk full? Every earlier commit is safe"
-        return Unavailable("write_failed", f"can't write to {path}: {problem}")
-    return Unavailable("storage", f"can't use {path}: {str(error).removeprefix(f'{path}: ')}")
 
 
 # What a forked child must never close or collect: that would free its parent's reader slots.

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import msgspec
 
-from stateledger.eventstore.environment import SHARED_FILE
 from stateledger.eventstore.errors import Unavailable
 from stateledger.eventstore.files import write_atomically
+from stateledger.eventstore.opening import SHARED_FILE
 from stateledger.eventstore.records import encode
 from stateledger.eventstore.values import bad_value
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from stateledger.engine import Ledger, Unavailable
-from stateledger.eventstore import environment
+from stateledger.eventstore import opening
 from stateledger.projections import read_view
 from stateledger.projections.tasks import TaskProjection
 from stateledger.services.audit import audit, rebuild
@@ -121,7 +121,7 @@ def test_a_process_killed_while_it_opens_the_ledger_does_not_mislead_the_next(
 
 
 def test_a_process_that_never_ends_its_opening_is_named_as_the_cause(ledger, tmp_path, monkeypatch):
-    monkeypatch.setattr(environment, "QUIET_TIMEOUT_S", 0.05)
+    monkeypatch.setattr(opening, "OPEN_TIMEOUT_S", 0.05)
     path = copy_of(ledger, tmp_path / "copy")
     with open(path / "data.mdb", "rb") as file, pytest.raises(Unavailable) as caught:
         fcntl.flock(file, fcntl.LOCK_EX)

@@ -10,16 +10,16 @@ import lmdb
 import pytest
 
 from stateledger.engine import Ledger, Unavailable
-from stateledger.eventstore import environment
+from stateledger.eventstore import opening
 from support import COUNTER, python
 
 OPEN = """
 import os, sys
 from stateledger.engine import Ledger, Refused, Unavailable
-from stateledger.eventstore import environment
+from stateledger.eventstore import opening
 """
 GROW = f"""{OPEN}
-environment.MAP_BYTES = 1 << 17
+opening.MAP_BYTES = 1 << 17
 with Ledger.open(sys.argv[1]) as ledger:
     for _ in range(40):
         ledger.fire("counter", "c", "add", {{"value": "x" * 20_000}})
@@ -28,7 +28,7 @@ with Ledger.open(sys.argv[1]) as ledger:
 
 
 def test_the_map_grows_under_other_threads_and_processes(tmp_path, monkeypatch):
-    monkeypatch.setattr(environment, "MAP_BYTES", 1 << 17)
+    monkeypatch.setattr(opening, "MAP_BYTES", 1 << 17)
     with Ledger.create(tmp_path / "ledger") as ledger:
         ledger.declare(COUNTER)
         ledger.start("counter", "c")
@@ -50,7 +50,7 @@ def test_the_map_grows_under_other_threads_and_processes(tmp_path, monkeypatch):
 
 
 def test_growing_the_map_under_ones_own_snapshot_is_an_error_not_a_deadlock(tmp_path, monkeypatch):
-    monkeypatch.setattr(environment, "MAP_BYTES", 1 << 18)
+    monkeypatch.setattr(opening, "MAP_BYTES", 1 << 18)
     with Ledger.create(tmp_path / "ledger") as ledger:
         ledger.declare(COUNTER)
         ledger.start("counter", "c")
@@ -121,7 +121,7 @@ with ledger.snapshot() as snapshot:
 
 
 def test_slots_of_killed_readers_are_cleared(tmp_path, monkeypatch):
-    monkeypatch.setattr(environment, "MAX_READERS", 4)
+    monkeypatch.setattr(opening, "MAX_READERS", 4)
     hold = f"""{OPEN}
 ledger = Ledger.open(sys.argv[1], readonly=True)
 held = [ledger.snapshot() for _ in range(int(sys.argv[2]))]
