@@ -9,12 +9,13 @@ import logging
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import islice, takewhile
 from typing import TYPE_CHECKING, Self
 
 import msgspec
 
-from stateledger.eventstore.errors import Error, Refused, Unavailable
+from stateledger.eventstore.errors import Error, Refused
 from stateledger.eventstore.files import write_atomically
 from stateledger.eventstore.records import encode
 from stateledger.eventstore.telemetry import log
@@ -126,11 +127,18 @@ def keep_watching(
 ) -> None:
     """Like `watch`, but it outlasts a database that answers at first, and then goes away."""
     ledger._backend.caught_up()
+    passing = ("database_unreachable", "busy", "outcome_unknown")
+    _outlast(partial(watch, ledger, stop, on_fired), stop, lambda error: error.code in passing)
+
+
+def _outlast(
+    work: Callable[[], None], stop: threading.Event, may_pass: Callable[[Error], bool]
+) -> None:
     while not stop.is_set():
         try:
-            watch(ledger, stop, on_fired)
-        except Unavailable as error:
-            if error.code not in ("database_unreachable", "busy", "outcome_unknown"):
+            work()
+        except Error as error:
+            if not may_pass(error):
                 raise
             log(logging.ERROR, "tick_failed", code=error.code)
             stop.wait(1)
@@ -158,10 +166,5 @@ class TimerRunner:
         self.stop()
 
     def _run(self) -> None:
-        while not self._stop.is_set():
-            try:
-                watch(self._ledger, self._stop)
-            except Error as error:
-                # A full disk or a stopped service may pass, and the timers keep.
-                log(logging.ERROR, "tick_failed", code=error.code)
-                self._stop.wait(1)
+        # A full disk or a stopped service may pass too, and the timers keep.
+        _outlast(partial(watch, self._ledger, self._stop), self._stop, lambda error: True)

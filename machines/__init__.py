@@ -20,17 +20,21 @@ def shipped(name: str) -> Machine:
     """The built-in machine of this name, in its newest version."""
     if name not in shipped_names():
         raise Refused("unknown_machine", unknown("built-in machine", name, shipped_names()))
-    machine: Machine = import_module(f"{__name__}.{name}").MACHINE
-    return machine
+    return _load(name)
 
 
 def shipped_versions() -> list[Machine]:
     """Every released version of every built-in machine: what `--rules shipped` pins."""
-    return [each for name in shipped_names() for each in releases(shipped(name))]
+    return [each for name in shipped_names() for each in releases(_load(name))]
 
 
 def is_shipped(name: str, digest: str) -> bool:
-    return name in shipped_names() and is_release(shipped(name), digest)
+    return name in shipped_names() and is_release(_load(name), digest)
+
+
+def _load(name: str) -> Machine:
+    machine: Machine = import_module(f"{__name__}.{name}").MACHINE
+    return machine
 
 
 def declare_shipped(ledger: Ledger, *names: str) -> list[Machine]:

@@ -9,7 +9,7 @@ import msgspec
 from stateledger.engine import Instance, Ledger, Refused
 from stateledger.engine.errors import unknown
 from stateledger.engine.waiting import Deadline
-from stateledger.eventstore.values import bad_value, check_id
+from stateledger.eventstore.values import bad_value, check_id, check_type
 from stateledger.machines.interaction import OUTCOMES
 
 from ..key_holder import perform
@@ -60,9 +60,8 @@ class Questionnaires(Asker):
         """Answer as the holder of `answer_url`, or without one as the controller."""
         if answer_url is None:
             records.answer(self._ledger, id, submission, None)
-        elif not isinstance(answer_url, str):
-            raise bad_value("answer_url", "must be a string")
         else:
+            check_type(answer_url, str, "answer_url")
             token = answer_url.rpartition("/")[2]
             perform(
                 self._ledger, "ask.answer", {"id": id, "token": token, "submission": submission}
