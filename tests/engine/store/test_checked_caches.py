@@ -108,13 +108,14 @@ def test_a_changed_key_does_not_let_an_instance_start_twice(counters):
     assert size(counters) == before
 
 
+@pytest.mark.postgres_too
 @pytest.mark.parametrize("mask", [0x20, 0x10], ids=["lower", "higher"])
 @pytest.mark.parametrize("changed", "aeimo")
 @pytest.mark.parametrize("table", [caches.INSTANCES, caches.IDEMPOTENCY])
-def test_a_row_is_not_written_where_a_changed_key_leads(tmp_path, table, changed, mask):
+def test_a_row_is_not_written_where_a_changed_key_leads(store, tmp_path, table, changed, mask):
     """It would lie where a later search misses it, or finds its old self."""
     ids, chance = "acegikmo", random.Random(changed)
-    with Ledger.create(tmp_path / "ledger") as ledger:
+    with store(tmp_path / "ledger") as ledger:
         ledger.declare(COUNTER)
         with ledger.batch():
             for id in ids:
