@@ -25,6 +25,7 @@ class AsyncSubscription:
         self._in_thread = in_thread
         self._commits = commits
         self._cursor: Cursor | None = None
+        self._is_closed = False
         # A cancelled caller's read may still be running when the next begins.
         self._lock = threading.Lock()
 
@@ -52,7 +53,11 @@ class AsyncSubscription:
         await self.__aexit__(None)
 
     async def __aenter__(self) -> Self:
-        await self._in_thread(self._opened)
+        try:
+            await self._in_thread(self._opened)
+        except asyncio.CancelledError:
+            await self.close()  # The thread goes on, and takes the consumer's lock.
+            raise
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -62,6 +67,8 @@ class AsyncSubscription:
     def _opened(self) -> Cursor:
         with self._lock:
             self._cursor = self._cursor or self._make()
+            if self._is_closed:
+                self._cursor.close()
             return self._cursor
 
     def _locked(self, read: Callable[[], bool]) -> None:
@@ -70,5 +77,6 @@ class AsyncSubscription:
 
     def _close(self, *, hand_back: bool) -> None:
         with self._lock:
+            self._is_closed = True
             if self._cursor is not None:
                 self._cursor.close(hand_back=hand_back)

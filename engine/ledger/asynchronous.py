@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from contextvars import copy_context
 from functools import partial, wraps
 from pathlib import Path
@@ -207,8 +207,13 @@ class AsyncLedger:
     @asynccontextmanager
     async def snapshot(self) -> AsyncIterator[Snapshot]:
         """The snapshot's own methods are plain calls, which read mapped memory."""
-        block = self._ledger.snapshot()
-        snapshot = await self._in_thread(block.__enter__)
+
+        def begin() -> tuple[AbstractContextManager[Snapshot], Snapshot]:
+            # If the task is cancelled meanwhile, nothing keeps the block, and dropping it ends it.
+            block = self._ledger.snapshot()
+            return block, block.__enter__()
+
+        block, snapshot = await self._in_thread(begin)
         try:
             yield snapshot
         finally:
