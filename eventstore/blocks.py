@@ -52,18 +52,18 @@ def watched(method: F) -> F:
     return cast(F, _WatchedExit(method))
 
 
-def holding(steps: Callable[P, Iterator[T]]) -> Callable[P, AbstractContextManager[T]]:
+def surely_ended(steps: Callable[P, Iterator[T]]) -> Callable[P, AbstractContextManager[T]]:
     """`contextmanager`, for a block that holds a snapshot, a lock or a connection."""
     make = contextmanager(steps)
 
     @wraps(steps)
     def block(*args: P.args, **kwargs: P.kwargs) -> AbstractContextManager[T]:
-        return _Holding(make(*args, **kwargs))
+        return _Steps(make(*args, **kwargs))
 
     return block
 
 
-class _Holding(Block, Generic[T]):
+class _Steps(Block, Generic[T]):
     def __init__(self, inner: Any) -> None:
         self._inner = inner
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import lmdb
 
-from .blocks import holding
+from .blocks import surely_ended
 from .errors import Unavailable
 from .opening import translated, unavailable
 from .placement import Place, overwritten
@@ -163,7 +163,7 @@ class Environment:
         with self._read() as tables:
             return tables.get(table, key)
 
-    @holding
+    @surely_ended
     def _read(self) -> Iterator[Transaction]:
         file, use = self._file, Use(self.timeout_s, is_write=False)
         transaction, is_overtaken = None, False

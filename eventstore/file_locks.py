@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from .blocks import holding
+from .blocks import surely_ended
 from .errors import Unavailable
 
 if sys.platform == "win32":
@@ -44,7 +44,7 @@ else:
         fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
-@holding
+@surely_ended
 def sole_user(directory: Path, doing: str) -> Iterator[None]:
     """Raises `busy` if another process holds the directory. `doing` says what that one does."""
     if sys.platform == "win32":  # There, a directory can't be opened.

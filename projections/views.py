@@ -19,7 +19,7 @@ import msgspec
 
 from stateledger.engine import Error, Event, Refused, Snapshot, Unavailable
 from stateledger.engine.store.snapshot import reader_of
-from stateledger.eventstore.blocks import holding
+from stateledger.eventstore.blocks import surely_ended
 from stateledger.eventstore.environment import Environment
 from stateledger.eventstore.plain_reads import DATA_FILE
 from stateledger.eventstore.records import encode
@@ -70,7 +70,7 @@ class View(NamedTuple):
     """The ledger as of the last event that was folded."""
 
 
-@holding
+@surely_ended
 def read_view(ledger: Ledger, projection: Projection, *, at: int | None = None) -> Iterator[View]:
     """Never stale. Where the view can't be stored, it is caught up in memory.
 

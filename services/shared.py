@@ -33,7 +33,7 @@ from stateledger.engine.store.staging import staged
 from stateledger.engine.verification import Progress
 from stateledger.engine.verification.policy import Policy
 from stateledger.engine.verification.quorum import Quorum
-from stateledger.eventstore.blocks import holding
+from stateledger.eventstore.blocks import surely_ended
 from stateledger.eventstore.content import ContentStore
 from stateledger.eventstore.environment import Environment
 from stateledger.eventstore.keys import LOG_KEY, Verifier, to_base64
@@ -130,7 +130,7 @@ def _replica(path: Path, sharing: Sharing) -> Iterator[Replica]:
         environment.release()
 
 
-@holding
+@surely_ended
 def _reader(environment: Environment) -> Iterator[Reader]:
     with environment.read() as tables:
         yield Reader(tables, ContentStore(environment.path))

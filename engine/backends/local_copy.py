@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from stateledger.eventstore.blocks import holding
+from stateledger.eventstore.blocks import surely_ended
 from stateledger.eventstore.commitments import Reference
 from stateledger.eventstore.content import ContentStore, pack_end
 from stateledger.eventstore.environment import Environment
@@ -45,7 +45,7 @@ class LocalCopy:
         with self.read() as reader:
             return reader.find(machine, id)
 
-    @holding
+    @surely_ended
     def read(self) -> Iterator[Reader]:
         self.check_open()
         with self.environment.read() as tables:

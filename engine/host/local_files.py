@@ -4,20 +4,18 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from hashlib import sha256
 from io import FileIO
 from pathlib import Path
-from typing import TypeVar
+from typing import Self
 
+from stateledger.eventstore.blocks import Block, watched
 from stateledger.eventstore.file_locks import try_lock, unlock
 from stateledger.eventstore.files import cannot_write, sync_directory, write_atomically
 from stateledger.eventstore.values import printable
 
 LOCAL = "local"
-
-T = TypeVar("T")
 
 
 def local_file(ledger_path: Path, kind: str, name: str) -> Path:
@@ -41,8 +39,11 @@ def remove_copies(ledger_path: Path, machine: str, id: str) -> None:
         raise cannot_write(copies, error) from None
 
 
-class Lock:
-    """An OS lock on a file. It excludes threads and processes alike, and ends with its holder."""
+class Lock(Block):
+    """An OS lock on a file. It excludes threads and processes alike, and ends with its holder.
+
+    A `with` block does not acquire it, but releases it at its end, wherever Ctrl-C strikes.
+    """
 
     _status: os.stat_result
 
@@ -80,18 +81,17 @@ class Lock:
         if sys.platform == "win32":
             self._remove()  # Fails, as it should, while anyone has the file open.
 
-    def released_after(self, work: Callable[[], T]) -> T:
-        """Run `work`, which may acquire it.
+    def __enter__(self) -> Self:
+        self._watch()
+        return self
 
-        Ctrl-C can stop a `with` block's exit, and a kept traceback would then keep the lock.
-        """
-        try:
-            try:
-                return work()
-            finally:
-                self.release()
-        finally:
-            self.release()  # Ctrl-C may have stopped the first at its very start.
+    @watched
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+        self._unwatch()
+
+    def _abandon(self) -> None:
+        self.release()
 
     def is_held(self) -> bool:
         """By anyone. It writes nothing, so a reader may ask."""
@@ -147,17 +147,13 @@ def this_host(ledger_path: Path) -> str:
     """
     import platform
 
-    lock = Lock(local_file(ledger_path, "locks", ""))
-
-    def find_or_name() -> str:
-        while (host := known_host(ledger_path)) is None:
-            if lock.acquire(1) and known_host(ledger_path) is None:
-                name = f"{printable(platform.node())}-{os.urandom(4).hex()}\n"
-                write_atomically(ledger_path / LOCAL / "host", name.encode())
-                sync_directory(ledger_path)
-        return host
-
     try:
-        return lock.released_after(find_or_name)
+        with Lock(local_file(ledger_path, "locks", "")) as lock:
+            while (host := known_host(ledger_path)) is None:
+                if lock.acquire(1) and known_host(ledger_path) is None:
+                    name = f"{printable(platform.node())}-{os.urandom(4).hex()}\n"
+                    write_atomically(ledger_path / LOCAL / "host", name.encode())
+                    sync_directory(ledger_path)
+            return host
     except OSError as error:
         raise cannot_write(ledger_path / LOCAL, error) from None

@@ -26,17 +26,13 @@ def find_seed(ledger_path: Path, command: Command) -> bytes | None:
 def keep_seed(ledger_path: Path, command: Command) -> bytes:
     """The same one each time, so that asking again spoils no statement that is out."""
     file = _file_of(ledger_path, command)
-    lock = Lock(local_file(ledger_path, "locks", file.name))
-
-    def find_or_make() -> bytes:
-        while not file.exists():
-            if lock.acquire(1) and not file.exists():
-                file.parent.mkdir(parents=True, exist_ok=True)
-                write_atomically(file, os.urandom(32), private=True)
-        return file.read_bytes()
-
     try:
-        return lock.released_after(find_or_make)
+        with Lock(local_file(ledger_path, "locks", file.name)) as lock:
+            while not file.exists():
+                if lock.acquire(1) and not file.exists():
+                    file.parent.mkdir(parents=True, exist_ok=True)
+                    write_atomically(file, os.urandom(32), private=True)
+            return file.read_bytes()
     except OSError as error:
         raise cannot_write(file.parent, error) from None
 

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import msgspec
@@ -43,7 +42,8 @@ class Effects:
 
     def once(self, call: Call) -> Any:
         once = self.prepare(call)
-        return once.lock.released_after(partial(take, once.steps()))
+        with once.lock:
+            return take(once.steps())
 
     def prepare(self, call: Call) -> Once:
         return Once(self._records, call)
@@ -98,9 +98,8 @@ class Effects:
     ) -> Instance:
         """Deny or close, unless its claimant may still be at work."""
         self._submitter.check_in_place()
-        records, lock = self._records, self._records.lock(key)
-
-        def end() -> Instance:
+        records = self._records
+        with records.lock(key) as lock:
             is_free = lock.acquire(_GLANCE_S)
             effect = records.get(key)
             host, is_elsewhere = effect.context["host"], records.is_elsewhere(effect)
@@ -114,5 +113,3 @@ class Effects:
             if trigger == "close":
                 return records.fire_migrated(effect, trigger, data)
             return records.fire(key, trigger, data, effect.revision)
-
-        return lock.released_after(end)

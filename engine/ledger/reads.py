@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from stateledger.eventstore.blocks import holding
+from stateledger.eventstore.blocks import surely_ended
 from stateledger.eventstore.records import Event
 from stateledger.eventstore.text import StrPath
 from stateledger.eventstore.values import check_type
@@ -101,7 +101,7 @@ class LedgerReads:
         with self._submitter.read() as reader:
             return reader.content(seq, field)
 
-    @holding
+    @surely_ended
     def snapshot(self) -> Iterator[Snapshot]:
         """For several reads of one moment, and for the reads that `Ledger` does not repeat."""
         with self._submitter.read() as reader:

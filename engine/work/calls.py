@@ -39,11 +39,12 @@ class Calls:
         return result
 
     def close(self) -> None:
-        """Waits for all that has begun."""
+        """Waits for all that has begun. It may be called again."""
         self._threads.shutdown()
         if self._own_loop is not None:
             thread, stop = self._own_loop
-            stop.set_result(None)
+            if not stop.done():
+                stop.set_result(None)
             thread.join()
 
     def _running_loop(self) -> asyncio.AbstractEventLoop:

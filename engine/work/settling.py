@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from stateledger.eventstore.blocks import holding
+from stateledger.eventstore.blocks import surely_ended
 from stateledger.eventstore.errors import Refused
 from stateledger.eventstore.values import bad_value, check_type, show, storable_copy
 
@@ -108,7 +108,7 @@ class Actions:
         """Say that an untaken outcome has been dealt with. Its owner does not move."""
         return self._fire(self._untaken(id), "dismiss", {"reason": reason})
 
-    @holding
+    @surely_ended
     def _overview(self) -> Iterator[Overview]:
         with self._ledger.snapshot() as snapshot:
             yield Overview(reader_of(snapshot), self._submitter.path, self._submitter.now())

@@ -104,8 +104,6 @@ class Shift:
         self._submitter.check_in_place()
         self._docket.host = this_host(self._submitter.path)
         lock = worker_lock(self._submitter.path, self._docket.worker)
-        lock.acquire(math.inf)
-        announce(lock, self._handlers)
 
         def end() -> None:
             self._calls.close()
@@ -113,13 +111,15 @@ class Shift:
             self._doorbell.close()
 
         try:
+            lock.acquire(math.inf)
+            announce(lock, self._handlers)
             while not self._is_over(until_idle, pass_time):
                 pass
+            end()
         except BaseException:
             # A free lock would say that no handler of ours can still act.
             threading.Thread(target=end, name="action-ending", daemon=True).start()
             raise
-        end()
 
     @property
     def _is_at_work(self) -> bool:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from stateledger.eventstore.blocks import holding
+from stateledger.eventstore.blocks import surely_ended
 from stateledger.eventstore.records import encode
 
 from ..views import SQL_VIEW, VIEWS, Stamp
@@ -54,7 +54,7 @@ def connect(file: Path | None, mode: str = "rw", *, wait_s: float = 5) -> Connec
     return database
 
 
-@holding
+@surely_ended
 def transaction(database: Connection, kind: str = "") -> Iterator[None]:
     database.execute(f"BEGIN {kind}")
     with database:

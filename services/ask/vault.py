@@ -90,16 +90,11 @@ class Vault:
 
     def _locked(self, work: Callable[[], T]) -> T:
         """An OS store has no way to write only if absent."""
-        lock = Lock(self._directory / "lock")
-
-        def in_turn() -> T:
+        with _reporting(), Lock(self._directory / "lock") as lock:
+            _make_directory(self._directory)
             if not lock.acquire(_LOCK_WAIT_S):
                 raise _failed(f"another process has held it for {_LOCK_WAIT_S} s")
             return work()
-
-        with _reporting():
-            _make_directory(self._directory)
-            return lock.released_after(in_turn)
 
 
 def open_vault() -> Vault:

@@ -87,9 +87,7 @@ def serve(
     """
     files = _files_of(path)
     refuse_mirror(path)
-    lock = Lock(files.lock, keep_file=True)
-    with ExitStack() as stack:
-        stack.callback(lock.release)
+    with Lock(files.lock, keep_file=True) as lock, ExitStack() as stack:
         _become_sole_holder(files, lock)
         first: Callable[[Checkpoint], Signer] = _key_file(files).signer_of
         if is_resumed := _is_served(files):
@@ -158,9 +156,7 @@ def recover(path: Path, secret: str, actor: str) -> None:
         raise Refused("not_crashed", f"there is nothing to recover: the key of {path} is on disk")
     sealed = files.seal.read_bytes() if files.seal.exists() else b""
     signers = unseal(files.seal, secret)
-    lock = Lock(files.lock, keep_file=True)
-
-    def put_back() -> None:
+    with Lock(files.lock, keep_file=True) as lock:
         _become_sole_holder(files, lock)
         if not files.seal.exists() or files.seal.read_bytes() != sealed:
             raise Refused("not_crashed", f"the key of {path} has been recovered meanwhile")
@@ -176,8 +172,6 @@ def recover(path: Path, secret: str, actor: str) -> None:
                 raise
             raise _set_key_aside(files, signers, error.message) from None
         _put_key_back(files, keys.current)
-
-    lock.released_after(put_back)
     log(logging.INFO, "authority_recovered")
 
 

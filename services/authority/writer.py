@@ -18,7 +18,7 @@ from stateledger.engine.model.instance import Instance
 from stateledger.engine.store.port import Outcome, Reads, Request
 from stateledger.engine.store.reader import Reader
 from stateledger.engine.system.acts import ERASE, erased_by
-from stateledger.eventstore.blocks import holding
+from stateledger.eventstore.blocks import surely_ended
 from stateledger.eventstore.commitments import Reference
 from stateledger.eventstore.content import Content, ContentStore
 from stateledger.eventstore.errors import Error, Unavailable, damaged
@@ -80,7 +80,7 @@ class Writer:
         found = self.memory.find(machine, id)
         return found and detached(found)
 
-    @holding
+    @surely_ended
     def read(self) -> Iterator[Reader]:
         with self.environment.read() as tables:
             yield MemoryReader(tables, self._contents, self.environment, self.memory)

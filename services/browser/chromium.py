@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 from stateledger.engine import Refused, Unavailable
 from stateledger.engine.host.local_files import Lock
 from stateledger.engine.host.waiting import Deadline
-from stateledger.eventstore.blocks import holding
+from stateledger.eventstore.blocks import surely_ended
 from stateledger.eventstore.files import private_opener, write_atomically
 from stateledger.eventstore.values import show
 from stateledger.services.paths import configured_path
@@ -176,16 +176,13 @@ def has_screen() -> bool:
     return sys.platform == "darwin" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
 
 
-@holding
+@surely_ended
 def exclusively(directory: Path, purpose: str) -> Iterator[None]:
     directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-    lock = Lock(directory / f"stateledger-{purpose}.lock")
-    if not lock.acquire(2 * _START_S):
-        raise Unavailable("busy", "another process is at work on the browser; try again")
-    try:
+    with Lock(directory / f"stateledger-{purpose}.lock") as lock:
+        if not lock.acquire(2 * _START_S):
+            raise Unavailable("busy", "another process is at work on the browser; try again")
         yield
-    finally:
-        lock.release()
 
 
 def _ask(authority: str, what: str) -> Any:

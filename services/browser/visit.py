@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from stateledger.engine import Error, Refused
-from stateledger.eventstore.blocks import holding
+from stateledger.eventstore.blocks import surely_ended
 from stateledger.services.jobs import Request
 
 from .chromium import Endpoint, exclusively
@@ -42,7 +42,7 @@ class Visit:
     def thread(self) -> Thread:
         return Thread.read(self._shared) or Thread()
 
-    @holding
+    @surely_ended
     def changing_thread(self) -> Iterator[Thread]:
         """The last job may be letting go of the page just as the next one takes it."""
         with exclusively(self._shared, "thread"):

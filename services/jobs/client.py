@@ -200,15 +200,14 @@ class Jobs:
         """Give the job up, and end its work. On another host, its supervisor does the ending."""
         job = self._job(id)
         self._move(job, "abandon", lambda: job.state != "abandoned")
-
-        def clean_up() -> bool:
-            # A supervisor that is sending just now ends the work itself, and then lets go.
-            job.lock.acquire(_LOCK_S)
-            return job.clean_up()
-
-        if job.is_here and not job.lock.released_after(clean_up):
-            problem = f"job {show(id)} is abandoned, but its work may go on; cancel it again"
-            raise Unavailable("cancel_unconfirmed", problem, id=id)
+        if job.is_here:
+            with job.lock:
+                # A supervisor that is sending just now ends the work itself, and then lets go.
+                job.lock.acquire(_LOCK_S)
+                is_ended = job.clean_up()
+            if not is_ended:
+                problem = f"job {show(id)} is abandoned, but its work may go on; cancel it again"
+                raise Unavailable("cancel_unconfirmed", problem, id=id)
         return self._status(job)
 
     def list(
@@ -300,11 +299,9 @@ class Jobs:
     def _publish_again(self, job: Job) -> None:
         from .supervisor import Supervisor
 
-        def supervise() -> None:
+        with job.lock:
             if job.lock.acquire(_LOCK_S):
                 Supervisor(job, may_send=False).run()
-
-        job.lock.released_after(supervise)
 
     def _published(self, job: Job) -> Manifest:
         """From the ledger again, if the files have expired, were changed or lie on another host."""
@@ -315,16 +312,13 @@ class Jobs:
             raise Refused("erased", f"job {show(job.id)} was erased", id=job.id) from None
         if manifest := job.results.checked():
             return manifest
-
-        def publish() -> Manifest:
+        with job.lock:
             if not job.lock.acquire(_LOCK_S):
                 raise Unavailable("busy", f"job {show(job.id)} is being published; ask again")
             expires_us = job.keep_files()
             with self._ledger.snapshot() as snapshot:
                 answer = snapshot.stream_content(job["answer_seq"], "answer")
                 return job.results.checked() or job.results.publish(answer, {}, expires_us)
-
-        return job.lock.released_after(publish)
 
 
 def _holds(job: Job, prompt: bytes) -> bool:

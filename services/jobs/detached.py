@@ -58,6 +58,7 @@ class Detached:
         """Its streams are files, so it never waits for a reader, and nobody waits for it."""
         directory = self._directory
         with (
+            self._lock,
             open(directory / "stdout", "xb", opener=private_opener) as stdout,
             open(directory / "stderr", "xb", opener=private_opener) as stderr,
         ):
@@ -113,7 +114,8 @@ class Detached:
             while grace.pause():
                 os.killpg(started["pid"], 0)
             os.killpg(started["pid"], signal.SIGKILL)
-        self._lock.released_after(lambda: self._lock.acquire(_GRACE_S))  # Waits for its keeper.
+        with self._lock:
+            self._lock.acquire(_GRACE_S)  # Waits for its keeper.
 
     def _has_survivors(self, group: int) -> bool:
         """With its leader gone, a group is known for ours by its members' environment."""

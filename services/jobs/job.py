@@ -117,13 +117,10 @@ class Job:
         order = json.dumps([str(self.ledger.path), self.id, self.ledger.actor, may_send])
         command = [sys.executable, "-P", "-m", f"{__package__}.supervisor", order]
         nowhere = subprocess.DEVNULL
-
-        def start() -> bool:
+        with self.lock:
             if is_free := self.lock.acquire(timeout_s):
                 hand_over(self.lock, command, stdin=nowhere, stdout=nowhere, stderr=nowhere)
             return is_free
-
-        return self.lock.released_after(start)
 
     def _history(self) -> list[tuple[bytes, bytes]]:
         turns, id = [], self["previous"]

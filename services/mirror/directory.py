@@ -13,7 +13,7 @@ from stateledger.engine import Refused
 from stateledger.engine.directory.caches import TABLES
 from stateledger.engine.directory.finding import MIRROR_FILE, STOPPED_FILE, is_mirror
 from stateledger.engine.directory.opening import open_checked, read_only
-from stateledger.eventstore.blocks import holding
+from stateledger.eventstore.blocks import surely_ended
 from stateledger.eventstore.environment import Environment
 from stateledger.eventstore.exports import CONTENT_LEFT_OUT
 from stateledger.eventstore.file_locks import sole_user
@@ -121,7 +121,7 @@ class MirrorDirectory:
         return evidence
 
 
-@holding
+@surely_ended
 def claimed(path: Path) -> Iterator[MirrorDirectory]:
     """`path` is a mirror, or is empty or absent. It is left so if no copy and no stop comes."""
     existed, directory = path.exists(), MirrorDirectory(path)

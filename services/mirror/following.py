@@ -12,7 +12,7 @@ from stateledger.engine.backends.committer import head_checkpoint
 from stateledger.engine.backends.replicating import Intake, ends_commit, is_signed, lineage
 from stateledger.engine.store.reader import Reader
 from stateledger.engine.verification.report import Progress, Witnessed
-from stateledger.eventstore.blocks import holding
+from stateledger.eventstore.blocks import surely_ended
 from stateledger.eventstore.content import ContentStore
 from stateledger.eventstore.exports import CHECKPOINT_FILE
 from stateledger.eventstore.keys import Verifier, to_base64
@@ -253,7 +253,7 @@ class Pass:
         details = fault.details | {"evidence": str(evidence)}
         return Invalid(fault.code, f"{message}{evidence}", fault.seq, **details)
 
-    @holding
+    @surely_ended
     def _reading(self) -> Iterator[Reader]:
         with self._directory.environment.read() as tables:
             yield self._reader(tables)

@@ -36,9 +36,7 @@ def in_turn(ledger: Ledger, work: Callable[[], T]) -> T:
     path = ledger.path / "private" / "git.lock"
     timeout_s = lock_timeout(submitter_of(ledger).lock_timeout_s)
     path.touch(0o600)
-    lock = Lock(path, keep_file=True)
-
-    def wait_and_work() -> T:
+    with Lock(path, keep_file=True) as lock:
         if not lock.acquire(timeout_s):
             problem = f"waited {timeout_s:g} s for another command on the repository to end"
             advice = (
@@ -47,8 +45,6 @@ def in_turn(ledger: Ledger, work: Callable[[], T]) -> T:
             )
             raise Unavailable("busy", f"{ledger.path} is busy: {problem}. {advice}")
         return work()
-
-    return lock.released_after(wait_and_work)
 
 
 def finish_move(ledger: Ledger) -> None:

@@ -11,7 +11,7 @@ from http.server import ThreadingHTTPServer
 from pathlib import Path
 
 from stateledger.engine import Invalid, Unavailable
-from stateledger.eventstore.blocks import holding
+from stateledger.eventstore.blocks import surely_ended
 from stateledger.eventstore.files import cannot_write, private_opener, sync_directory
 from stateledger.eventstore.keys import LOG_KEY, WITNESS_KEY, Verifier, is_key_name
 from stateledger.eventstore.merkle import EMPTY_ROOT
@@ -133,7 +133,7 @@ class Witness:
                 state.execute("INSERT INTO own VALUES (?)", (signer.reveal(),))
             return Signer.parse(state.execute("SELECT key FROM own").fetchone()[0])
 
-    @holding
+    @surely_ended
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         """One at a time, across threads and processes. A file that has gone is not made anew."""
         uri = f"{self._file.absolute().as_uri()}?mode=rw"

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 
-from stateledger.eventstore.blocks import holding
+from stateledger.eventstore.blocks import surely_ended
 from stateledger.eventstore.errors import Unavailable
 
 from ...host.replica_marks import BEHIND_FILE
@@ -44,7 +44,7 @@ class PostgresBackend:
     def find(self, machine: str, id: str) -> Instance | None:
         return self.caught_up().find(machine, id)
 
-    @holding
+    @surely_ended
     def read(self) -> Iterator[Reader]:
         with self.caught_up().read() as reader:
             yield reader

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from itertools import cycle
 from typing import TypeVar
 
-from stateledger.eventstore.blocks import holding
+from stateledger.eventstore.blocks import surely_ended
 from stateledger.eventstore.errors import Unavailable
 
 from ...host.forks import renew_after_fork
@@ -39,7 +39,7 @@ class Pool:
         with next(self._permits), self.link() as link:
             return question(link)
 
-    @holding
+    @surely_ended
     def link(self) -> Iterator[Link]:
         """For a caller that is alone, as under LMDB's write lock. A turn ends with the block."""
         link = self._take()

@@ -12,12 +12,15 @@ from pathlib import Path
 import pytest
 
 import interrupting
-from stateledger.engine import AsyncLedger, Machine, Refused, Uncertain
+from stateledger.engine import AsyncLedger, Machine, Refused, Uncertain, Worker
+from stateledger.engine.host.local_files import Lock, local_file
 from stateledger.engine.ledger import batch
 from stateledger.engine.ledger.effects import Effects
 from stateledger.engine.ledger.ledger import submitter_of
+from stateledger.engine.work.claimants import workers_here
 from stateledger.eventstore import blocks, shared_file
 from support import size
+from tiled import wait_until
 
 ENGINE = Path(batch.__file__).parent.parent
 HANDLE = (
@@ -200,3 +203,72 @@ def test_a_fork_leaves_the_ledger_free_for_other_threads(counters):
             os.waitpid(pid, 0)
             assert not shared_file._lock._is_owned() and not shared_file._forking_threads
             other.submit(counters.fire, "counter", "after", "add").result()
+
+
+@pytest.mark.parametrize("turns", range(5))
+def test_a_cancelled_task_leaves_no_snapshot_open(counters, turns):
+    """`asyncio.run` turns Ctrl-C into a cancellation."""
+    reads, kept = submitter_of(counters).handover.own.local.environment._file._live, []
+
+    async def read(ledger):
+        try:
+            async with ledger.snapshot():
+                await asyncio.Event().wait()
+        except asyncio.CancelledError as error:
+            kept.append(error)
+
+    async def main():
+        async with AsyncLedger.open(counters.path) as ledger:
+            task = asyncio.create_task(read(ledger))
+            await asyncio.sleep(0)
+            wait_until(lambda: reads)
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            task.cancel()
+            await task
+            await asyncio.to_thread(wait_until, lambda: not reads)
+
+    asyncio.run(main())
+    assert kept
+
+
+def test_a_task_that_is_cancelled_as_it_subscribes_leaves_the_consumer_free(counters):
+    place, kept = local_file(counters.path, "consumers", "me"), []
+
+    async def follow(ledger):
+        try:
+            async with ledger.subscribe(consumer="me"):
+                await asyncio.Event().wait()
+        except asyncio.CancelledError as error:
+            kept.append(error)
+
+    async def main():
+        async with AsyncLedger.open(counters.path) as ledger:
+            task = asyncio.create_task(follow(ledger))
+            await asyncio.sleep(0)
+            wait_until(place.exists)
+            task.cancel()
+            await task
+            assert kept and not Lock(place).is_held()
+
+    asyncio.run(main())
+
+
+def test_an_async_subscription_that_is_closed_before_its_first_event_gives_none(counters):
+    async def main():
+        async with AsyncLedger.open(counters.path) as ledger:
+            events = ledger.subscribe(consumer="me", timeout_s=0)
+            await events.close()
+            assert [event async for event in events] == []
+            counters.subscribe(consumer="me").close()
+
+    asyncio.run(main())
+
+
+def test_a_worker_leaves_no_lock(ledger):
+    modules = ("work/shift", "work/calls", "work/claimants", "host/local_files")
+    for interrupt in each_moment(tuple(str(ENGINE / each) for each in modules)):
+        worker = Worker(ledger)
+        with interrupt.armed():
+            worker.run(until_idle=True)
+        wait_until(lambda: not workers_here(ledger.path))
