@@ -6,7 +6,9 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
+from datetime import UTC, datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -129,3 +131,24 @@ def test_a_planted_bug_is_caught_by_its_check(plant, kind, check, scratch):
     assert f"\nFAILED: {check}\n" in output
     (kept,) = scratch.glob("simulator-failure-*")
     assert (kept / "disk" / "ledger" / "data.mdb").exists()
+
+
+def test_a_schedule_may_skip_only_what_a_jump_of_the_clock_put_beyond_its_catching_up():
+    from simulator.drivers.schedules import check_years
+
+    def check(*steps):
+        events = [
+            SimpleNamespace(
+                trigger=trigger,
+                data={"moment": int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) * 10**6},
+                at=f"{now}-06-01T00:00:00.000000Z",
+            )
+            for trigger, year, now in [("skip", 2022, 2026), ("start", 2023, 2026), *steps]
+        ]
+        check_years("yearly", events)
+
+    check(("start", 2024, 2026))
+    check(("skip", 2024, 2028), ("start", 2025, 2028))
+    for trigger, year in [("skip", 2024), ("start", 2023), ("start", 2025), ("refuse", 2024)]:
+        with pytest.raises(AssertionError, match=f"{trigger} of {year} after 2023"):
+            check((trigger, year, 2027))

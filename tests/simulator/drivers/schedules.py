@@ -1,15 +1,30 @@
 """Workers that race to catch up with the same schedules."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from random import Random
 
-from stateledger.engine import Worker
+from stateledger.engine import Event, Worker
 
 from ..scene import Recorded
 from .base import Driver
 from .notes import NOTE
 
 _MOST = 4
+_SINCE_YEAR = 2000
+
+
+def check_years(name: str, steps: Iterable[Event]) -> None:
+    """Each year starts in turn, unless `_MOST` later ones are due, as after a jump of the clock."""
+    settled = _SINCE_YEAR
+    for step in (each for each in steps if "moment" in each.data):
+        year = datetime.fromtimestamp(step.data["moment"] // 10**6, UTC).year
+        if step.trigger == "skip":
+            is_right = settled < year <= int(step.at[:4]) - _MOST
+        else:
+            is_right = step.trigger == "start" and year == settled + 1
+        assert is_right, f"{name} had a {step.trigger} of {year} after {settled}, at {step.at}"
+        settled = year
 
 
 class Schedules(Driver):
@@ -36,13 +51,12 @@ class Schedules(Driver):
             overlap="allow",
             missed="all",
             max_catch_up=_MOST,
-            since=datetime(2000, 6, 1, tzinfo=UTC),
+            since=datetime(_SINCE_YEAR, 6, 1, tzinfo=UTC),
         )
         worker.run(until_idle=True)
-        starts = [each for each in self.ledger.history("schedule", name) if each.trigger == "start"]
-        labels = [each.data["label"] for each in starts]
-        years = [int(label[:4]) for label in labels]
-        assert years == [years[0] + n for n in range(len(years))], f"{name} started for {years}"
+        steps = list(self.ledger.history("schedule", name))
+        check_years(name, steps)
+        labels = [each.data["label"] for each in steps if each.trigger == "start"]
         for label in labels:
             self.ack(Recorded(NOTE, f"{name}/{label}", "create"))
         return labels
