@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, Self
 
@@ -25,7 +26,6 @@ class AsyncSubscription:
         self._in_thread = in_thread
         self._commits = commits
         self._cursor: Cursor | None = None
-        self._is_closed = False
         # A cancelled caller's read may still be running when the next begins.
         self._lock = threading.Lock()
 
@@ -53,10 +53,11 @@ class AsyncSubscription:
         await self.__aexit__(None)
 
     async def __aenter__(self) -> Self:
+        made: Future[Cursor] = Future()
         try:
-            await self._in_thread(self._opened)
+            await self._in_thread(partial(self._opened, made.set_result))
         except asyncio.CancelledError:
-            await self.close()  # The thread goes on, and takes the consumer's lock.
+            made.add_done_callback(self._drop)  # The thread goes on, and takes the consumer's lock.
             raise
         return self
 
@@ -64,12 +65,16 @@ class AsyncSubscription:
         await asyncio.shield(asyncio.to_thread(self._close, hand_back=exception[0] is not None))
         self._commits.wake_all()
 
-    def _opened(self) -> Cursor:
+    def _opened(self, on_made: Callable[[Cursor], None] = lambda _: None) -> Cursor:
         with self._lock:
-            self._cursor = self._cursor or self._make()
-            if self._is_closed:
-                self._cursor.close()
-            return self._cursor
+            if (cursor := self._cursor) is None:
+                cursor = self._cursor = self._make()
+                on_made(cursor)
+            return cursor
+
+    def _drop(self, made: Future[Cursor]) -> None:
+        self._cursor = None
+        made.result().close()
 
     def _locked(self, read: Callable[[], bool]) -> None:
         with self._lock:
@@ -77,6 +82,5 @@ class AsyncSubscription:
 
     def _close(self, *, hand_back: bool) -> None:
         with self._lock:
-            self._is_closed = True
             if self._cursor is not None:
                 self._cursor.close(hand_back=hand_back)

@@ -5,6 +5,8 @@ import inspect
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 MAX_CONCURRENCY = 1024
@@ -21,7 +23,7 @@ class Calls:
         """Without a `loop`, it makes its own when it first needs one."""
         self._threads = ThreadPoolExecutor(_MOST_THREADS, "action")
         self._loop = loop
-        self._own_loop: tuple[threading.Thread, Future[None]] | None = None
+        self._own_loop: tuple[threading.Thread, Callable[[], object]] | None = None
         self._starting = threading.Lock()
 
     def begin(self, work: Callable[[], None]) -> None:
@@ -43,25 +45,26 @@ class Calls:
         self._threads.shutdown()
         if self._own_loop is not None:
             thread, stop = self._own_loop
-            if not stop.done():
-                stop.set_result(None)
+            with suppress(RuntimeError):  # The loop has closed already.
+                stop()
             thread.join()
 
     def _running_loop(self) -> asyncio.AbstractEventLoop:
         with self._starting:
             if self._loop is None:
                 started: Future[asyncio.AbstractEventLoop] = Future()
-                stop: Future[None] = Future()
+                stopping = asyncio.Event()
 
                 async def serve() -> None:
                     started.set_result(asyncio.get_running_loop())
-                    await asyncio.wrap_future(stop)
+                    await stopping.wait()
 
                 thread = threading.Thread(
                     target=lambda: asyncio.run(serve()), name="action-loop", daemon=True
                 )
                 thread.start()
-                self._loop, self._own_loop = started.result(), (thread, stop)
+                self._loop = started.result()
+                self._own_loop = thread, partial(self._loop.call_soon_threadsafe, stopping.set)
             return self._loop
 
 

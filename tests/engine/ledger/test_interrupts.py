@@ -1,6 +1,7 @@
 """Ctrl-C at each moment at which Python can deliver it to the handle's own code."""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import io
 import os
@@ -17,7 +18,6 @@ from stateledger.engine.host.local_files import Lock, local_file
 from stateledger.engine.ledger import batch
 from stateledger.engine.ledger.effects import Effects
 from stateledger.engine.ledger.ledger import submitter_of
-from stateledger.engine.work.claimants import workers_here
 from stateledger.eventstore import blocks, shared_file
 from support import size
 from tiled import wait_until
@@ -205,70 +205,67 @@ def test_a_fork_leaves_the_ledger_free_for_other_threads(counters):
             other.submit(counters.fire, "counter", "after", "add").result()
 
 
+async def cancel_in(block, is_open, turns=0):
+    """As `asyncio.run` does on Ctrl-C. Returns the error, whose traceback keeps the frames."""
+
+    async def stay():
+        try:
+            async with block:
+                await asyncio.Event().wait()
+        except asyncio.CancelledError as error:
+            return error
+
+    task = asyncio.create_task(stay())
+    await asyncio.sleep(0)
+    wait_until(is_open)
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    task.cancel()
+    return await task
+
+
 @pytest.mark.parametrize("turns", range(5))
 def test_a_cancelled_task_leaves_no_snapshot_open(counters, turns):
-    """`asyncio.run` turns Ctrl-C into a cancellation."""
-    reads, kept = submitter_of(counters).handover.own.local.environment._file._live, []
-
-    async def read(ledger):
-        try:
-            async with ledger.snapshot():
-                await asyncio.Event().wait()
-        except asyncio.CancelledError as error:
-            kept.append(error)
+    reads = submitter_of(counters).handover.own.local.environment._file._live
 
     async def main():
         async with AsyncLedger.open(counters.path) as ledger:
-            task = asyncio.create_task(read(ledger))
-            await asyncio.sleep(0)
-            wait_until(lambda: reads)
-            for _ in range(turns):
-                await asyncio.sleep(0)
-            task.cancel()
-            await task
+            kept = await cancel_in(ledger.snapshot(), lambda: reads, turns)
             await asyncio.to_thread(wait_until, lambda: not reads)
-
-    asyncio.run(main())
-    assert kept
-
-
-def test_a_task_that_is_cancelled_as_it_subscribes_leaves_the_consumer_free(counters):
-    place, kept = local_file(counters.path, "consumers", "me"), []
-
-    async def follow(ledger):
-        try:
-            async with ledger.subscribe(consumer="me"):
-                await asyncio.Event().wait()
-        except asyncio.CancelledError as error:
-            kept.append(error)
-
-    async def main():
-        async with AsyncLedger.open(counters.path) as ledger:
-            task = asyncio.create_task(follow(ledger))
-            await asyncio.sleep(0)
-            wait_until(place.exists)
-            task.cancel()
-            await task
-            assert kept and not Lock(place).is_held()
+            assert kept.__traceback__
 
     asyncio.run(main())
 
 
-def test_an_async_subscription_that_is_closed_before_its_first_event_gives_none(counters):
+def test_a_task_that_is_cancelled_as_it_subscribes_frees_the_consumer_and_may_try_again(counters):
+    lock = Lock(local_file(counters.path, "consumers", "me"))
+
     async def main():
         async with AsyncLedger.open(counters.path) as ledger:
             events = ledger.subscribe(consumer="me", timeout_s=0)
-            await events.close()
-            assert [event async for event in events] == []
-            counters.subscribe(consumer="me").close()
+            await cancel_in(events, lambda: events._cursor)
+            wait_until(lambda: not lock.is_held())
+            async with events:
+                assert lock.is_held()
+                assert [event.seq async for event in events] == [*range(size(counters))]
 
     asyncio.run(main())
 
 
-def test_a_worker_leaves_no_lock(ledger):
-    modules = ("work/shift", "work/calls", "work/claimants", "host/local_files")
-    for interrupt in each_moment(tuple(str(ENGINE / each) for each in modules)):
+def test_a_worker_leaves_no_lock_as_it_starts_or_ends(ledger):
+    states = {"doing": {"do": {"action": "nap"}, "done": "did"}, "did": {"final": True}}
+    ledger.declare(Machine(name="nap", states=states))
+    locks = local_file(ledger.path, "workers", "").parent
+    modules = ("work/calls", "work/claimants", "host/local_files")
+    files = (*(str(ENGINE / each) for each in modules), concurrent.futures._base.__file__)
+
+    async def nap(attempt):
+        await asyncio.sleep(0)
+
+    for number, interrupt in enumerate(each_moment(files)):
         worker = Worker(ledger)
+        worker.action("nap")(nap)
+        ledger.start("nap", f"{number}")
         with interrupt.armed():
             worker.run(until_idle=True)
-        wait_until(lambda: not workers_here(ledger.path))
+        wait_until(lambda: not any(Lock(each).is_held() for each in locks.glob("*")))
