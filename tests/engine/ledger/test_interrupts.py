@@ -18,6 +18,7 @@ from stateledger.engine.host.local_files import Lock, local_file
 from stateledger.engine.ledger import batch
 from stateledger.engine.ledger.effects import Effects
 from stateledger.engine.ledger.ledger import submitter_of
+from stateledger.engine.work.calls import Calls
 from stateledger.eventstore import blocks, shared_file
 from support import size
 from tiled import wait_until
@@ -252,20 +253,36 @@ def test_a_task_that_is_cancelled_as_it_subscribes_frees_the_consumer_and_may_tr
     asyncio.run(main())
 
 
-def test_a_worker_leaves_no_lock_as_it_starts_or_ends(ledger):
+def await_no_worker(ledger):
+    locks = local_file(ledger.path, "workers", "").parent
+    wait_until(lambda: not any(Lock(each).is_held() for each in locks.glob("*")))
+
+
+def test_an_idle_worker_leaves_no_lock(ledger):
+    modules = ("work/shift", "work/calls", "work/claimants", "host/local_files")
+    for interrupt in each_moment(tuple(str(ENGINE / each) for each in modules)):
+        with interrupt.armed():
+            Worker(ledger).run(until_idle=True)
+        await_no_worker(ledger)
+
+
+def test_a_worker_leaves_no_lock_as_it_stops_its_event_loop(ledger, monkeypatch):
     states = {"doing": {"do": {"action": "nap"}, "done": "did"}, "did": {"final": True}}
     ledger.declare(Machine(name="nap", states=states))
-    locks = local_file(ledger.path, "workers", "").parent
-    modules = ("work/calls", "work/claimants", "host/local_files")
-    files = (*(str(ENGINE / each) for each in modules), concurrent.futures._base.__file__)
+    close, unbegun = Calls.close, []
 
-    async def nap(attempt):
-        await asyncio.sleep(0)
+    def interrupted_close(calls):
+        if unbegun:
+            unbegun.pop().begin()
+        close(calls)
 
+    monkeypatch.setattr(Calls, "close", interrupted_close)
+    files = (str(ENGINE / "work"), *concurrent.futures.__path__, *asyncio.__path__)
     for number, interrupt in enumerate(each_moment(files)):
         worker = Worker(ledger)
-        worker.action("nap")(nap)
+        worker.action("nap")(lambda attempt: asyncio.sleep(0))
         ledger.start("nap", f"{number}")
-        with interrupt.armed():
+        unbegun.append(interrupt)
+        with interrupt.armed(at_once=False):
             worker.run(until_idle=True)
-        wait_until(lambda: not any(Lock(each).is_held() for each in locks.glob("*")))
+        await_no_worker(ledger)
