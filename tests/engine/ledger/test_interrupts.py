@@ -206,7 +206,7 @@ def test_a_fork_leaves_the_ledger_free_for_other_threads(counters):
             other.submit(counters.fire, "counter", "after", "add").result()
 
 
-async def cancel_in(block, is_open, turns=0):
+async def cancel_in(block, is_open, turns=0, gate=contextlib.nullcontext()):  # noqa: B008
     """As `asyncio.run` does on Ctrl-C. Returns the error, whose traceback keeps the frames."""
 
     async def stay():
@@ -217,7 +217,8 @@ async def cancel_in(block, is_open, turns=0):
             return error
 
     task = asyncio.create_task(stay())
-    await asyncio.sleep(0)
+    with gate:  # A thread that is done before the task waits for it would let the task enter.
+        await asyncio.sleep(0)
     wait_until(is_open)
     for _ in range(turns):
         await asyncio.sleep(0)
@@ -244,7 +245,7 @@ def test_a_task_that_is_cancelled_as_it_subscribes_frees_the_consumer_and_may_tr
     async def main():
         async with AsyncLedger.open(counters.path) as ledger:
             events = ledger.subscribe(consumer="me", timeout_s=0)
-            await cancel_in(events, lambda: events._cursor)
+            await cancel_in(events, lambda: events._cursor, gate=events._lock)
             wait_until(lambda: not lock.is_held())
             async with events:
                 assert lock.is_held()
@@ -277,7 +278,9 @@ def test_a_worker_leaves_no_lock_as_it_stops_its_event_loop(ledger, monkeypatch)
         close(calls)
 
     monkeypatch.setattr(Calls, "close", interrupted_close)
-    files = (str(ENGINE / "work"), *concurrent.futures.__path__, *asyncio.__path__)
+    files = (str(ENGINE / "work"), concurrent.futures._base.__file__, *asyncio.__path__)
+    if sys.version_info < (3, 14):  # Since then, Ctrl-C can wedge the thread pool's own lock.
+        files += (concurrent.futures.thread.__file__,)
     for number, interrupt in enumerate(each_moment(files)):
         worker = Worker(ledger)
         worker.action("nap")(lambda attempt: asyncio.sleep(0))
