@@ -1,7 +1,7 @@
 """A handle on a directory's LMDB, which threads, other handles and forked children can share."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
@@ -48,9 +48,12 @@ class Environment:
         writable: bool,
         create: bool = False,
         lock_timeout_s: float | None = None,
+        in_any_order: Collection[str] = (),
     ) -> "Environment":
+        """`in_any_order` names tables that the caller will remake, so their keys may be wrong."""
         environment = cls(path, tables, create=create, lock_timeout_s=lock_timeout_s)
         try:
+            environment._file.in_any_order = in_any_order or environment._file.in_any_order
             if path.absolute() != environment.path:
                 with translated(path):
                     environment._alias = Place(path.absolute())

@@ -25,9 +25,10 @@ _NODE_HEADER = struct.Struct("<IHH")
 _OFFSET = struct.Struct("<H")
 
 
-def opening_fault(path: Path) -> str | None:
+def opening_fault(path: Path, in_any_order: Collection[str]) -> str | None:
     """What can be found out before each opening, at little cost: all, if the file is small."""
-    if (path / DATA_FILE).stat().st_size <= WALKED_BYTES and (fault := structure_fault(path)):
+    is_small = (path / DATA_FILE).stat().st_size <= WALKED_BYTES
+    if is_small and (fault := structure_fault(path, in_any_order=in_any_order)):
         return fault
     before = _meta_pages(path)
     if (fault := root_fault(path)) and _meta_pages(path) == before:

@@ -1,6 +1,7 @@
 """One open of LMDB's two files, and what shows that they are still a pair."""
 
 import os
+from collections.abc import Collection
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
@@ -32,11 +33,13 @@ class Mapping:
         self._lock_status: os.stat_result | None = None
         self._semaphore: WriterSemaphore | None = None
 
-    def open(self, table_count: int, *, writable: bool, least_bytes: int) -> None:
-        self.env = map_file(self._path, table_count, writable, least_bytes)
+    def open(
+        self, table_count: int, *, writable: bool, least_bytes: int, in_any_order: Collection[str]
+    ) -> None:
+        self.env = map_file(self._path, table_count, writable, least_bytes, in_any_order)
         if self._has_slots_of_a_namesake():
             self.env.close()  # Which frees every slot that bears this process's id.
-            self.env = map_file(self._path, table_count, writable, least_bytes)
+            self.env = map_file(self._path, table_count, writable, least_bytes, in_any_order)
         self.is_lockless = not self.env.flags()["lock"]
         if not self.is_lockless:
             self._watch_lock_file(writable)

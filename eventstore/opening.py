@@ -5,7 +5,7 @@ import math
 import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from io import FileIO
 from pathlib import Path
@@ -69,16 +69,23 @@ def sole_opener(path: Path, *, wait: bool = True) -> FileIO:
         raise
 
 
-def map_file(path: Path, table_count: int, writable: bool, least_bytes: int = 0) -> Any:
+def map_file(
+    path: Path,
+    table_count: int,
+    writable: bool,
+    least_bytes: int = 0,
+    in_any_order: Collection[str] = (),
+) -> Any:
     with sole_opener(path, wait=False):
+        if (path / DATA_FILE).stat().st_size == 0:
+            raise damaged(f"{path / DATA_FILE} is empty")  # LMDB would start a new one in it.
+        if fault := opening_fault(path, in_any_order):
+            raise damaged(fault)
         return _map_file(path, table_count, writable, least_bytes)
 
 
 def _map_file(path: Path, table_count: int, writable: bool, least_bytes: int) -> Any:
-    if (file_bytes := (path / DATA_FILE).stat().st_size) == 0:
-        raise damaged(f"{path / DATA_FILE} is empty")  # LMDB would start a new one in it.
-    if fault := opening_fault(path):
-        raise damaged(fault)
+    file_bytes = (path / DATA_FILE).stat().st_size
     lock_file = path / LOCK_FILE
     lock = writable or os.access(lock_file if lock_file.exists() else path, os.W_OK)
     if lock:

@@ -13,7 +13,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from io import FileIO
 from pathlib import Path
 from typing import Any
@@ -61,6 +61,7 @@ class SharedFile:
         self.path = path
         self.tables = tables
         self.writable = False
+        self.in_any_order: Collection[str] = ()
         self.mapping: Mapping | None = None
         # While it is open, no new file can be given this one's inode.
         self._pin = None if sys.platform == "win32" else FileIO(path / DATA_FILE)
@@ -263,7 +264,12 @@ class SharedFile:
         self._close()
         self.check_in_place()
         self.mapping = mapping = Mapping(self.path, self._notes)
-        mapping.open(len(self.tables), writable=self.writable, least_bytes=self._least_bytes)
+        mapping.open(
+            len(self.tables),
+            writable=self.writable,
+            least_bytes=self._least_bytes,
+            in_any_order=self.in_any_order,
+        )
         self.check_in_place()  # Else the two files might be of two directories.
         return mapping
 

@@ -9,20 +9,30 @@ from stateledger.eventstore.log import EVENTS, Log
 from stateledger.eventstore.plain_reads import DATA_FILE
 
 from ..model.versions import check_format
-from .caches import TABLES
+from .caches import CACHES, TABLES
 from .finding import is_mirror, require_ledger
 
 
 def open_environment(
-    path: Path, *, readonly: bool, lock_timeout_s: float | None = None
+    path: Path, *, readonly: bool, lock_timeout_s: float | None = None, to_rebuild: bool = False
 ) -> Environment:
     require_ledger(path)
     writable = not readonly and os.access(path / DATA_FILE, os.W_OK)
-    return Environment.acquire(path, TABLES, writable=writable, lock_timeout_s=lock_timeout_s)
+    return Environment.acquire(
+        path,
+        TABLES,
+        writable=writable,
+        lock_timeout_s=lock_timeout_s,
+        in_any_order=CACHES if to_rebuild else (),
+    )
 
 
-def open_checked(path: Path, *, readonly: bool, lock_timeout_s: float | None = None) -> Environment:
-    environment = open_environment(path, readonly=readonly, lock_timeout_s=lock_timeout_s)
+def open_checked(
+    path: Path, *, readonly: bool, lock_timeout_s: float | None = None, to_rebuild: bool = False
+) -> Environment:
+    environment = open_environment(
+        path, readonly=readonly, lock_timeout_s=lock_timeout_s, to_rebuild=to_rebuild
+    )
     try:
         with environment.read() as tables:
             check_format(Log(tables).record(0))

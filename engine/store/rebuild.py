@@ -42,7 +42,7 @@ def rebuild_caches(path: StrPath, *, progress: Progress | None = None) -> int:
     Writers wait only for the last few records, and for the one commit that puts the caches right.
     It needs no key. If the log does not verify, it raises `Invalid` and changes nothing.
     """
-    environment = open_checked(Path(path), readonly=False)
+    environment = open_checked(Path(path), readonly=False, to_rebuild=True)
     try:
         if not environment.writable:
             raise read_only(environment.path, "can't be written by this user")

@@ -110,13 +110,19 @@ class _Salvage:
         return None if due == NO_PREVIOUS else 0
 
     def _fits(self, checkpoints: list[Checkpoint]) -> bool:
-        """All of them, or else the newest might be of a commit that a crash cut short."""
+        """Whether the chain is the newest commit's, and not that of one that failed.
+
+        A commit that failed can leave its checkpoint in the file, but nothing is built on it.
+        So one that disagrees is ruled out if the chain goes on from another that is no shorter.
+        """
         frontier, roots = Frontier(), {each.size: b"" for each in checkpoints}
         for record in self.records():
             frontier.push(leaf_hash(record))
             if frontier.size in roots:
                 roots[frontier.size] = frontier.root()
-        return all(roots[each.size] == each.root for each in checkpoints)
+        agreeing = [each.size for each in checkpoints if roots[each.size] == each.root]
+        built_on = max((size for size in agreeing if size < frontier.size), default=0)
+        return all(roots[each.size] == each.root or each.size <= built_on for each in checkpoints)
 
     def _ask(self, query: str, value: object) -> list[sqlite3.Row]:
         return self._found.execute(query, (value,)).fetchall()

@@ -4,6 +4,7 @@ import random
 import shutil
 import struct
 import subprocess
+from contextlib import contextmanager
 
 import pytest
 
@@ -158,12 +159,59 @@ def test_a_rebuild_never_settles_for_fewer_records(sound, lost):
     assert not {DAMAGED_FILE, "mending"} & {each.name for each in path.iterdir()}
 
 
-def test_a_file_that_another_process_has_open_is_not_replaced(sound):
-    path = sound.with_bytes(0, b"")
+@pytest.mark.parametrize(
+    ("stray_records", "is_mended"), [(1, True), (2, True), (3, False), (4, False)]
+)
+def test_a_failed_commit_is_ruled_out_once_later_ones_have_outgrown_it(
+    sound, tmp_path, stray_records, is_mended
+):
+    failed, path = (shutil.copytree(sound.path, tmp_path / name) for name in ("failed", "real"))
+    with Ledger.open(failed) as ledger:
+        with ledger.batch():
+            for _ in range(stray_records):
+                ledger.fire("counter", "c1", "add")
+        stray = ledger.checkpoint()
+    with Ledger.open(path) as ledger:
+        for _ in range(3):
+            ledger.fire("counter", "c2", "add")
+        newest = ledger.checkpoint()
+    data = bytearray((path / "data.mdb").read_bytes())
+    data += (failed / "data.mdb").read_bytes()
+    for root in (0, PAGE):
+        data[root + MAIN_TOP + 2] ^= 1
+    assert stray.encode() in data
+    (path / "data.mdb").write_bytes(data)
+    if is_mended:
+        rebuild(path)
+        assert (head_or_code(path), verify(path).error) == (newest, None)
+    else:
+        with pytest.raises(Invalid):
+            rebuild(path)
+        assert (path / "data.mdb").read_bytes() == data
+
+
+@contextmanager
+def open_elsewhere(path):
     script = "import sys; from stateledger.engine import Ledger\n"
     script += "with Ledger.open(sys.argv[1]): print(flush=True); sys.stdin.read()"
     with python(script, path, stdin=subprocess.PIPE) as holder:
         holder.stdout.readline()
+        yield
+
+
+def test_a_small_file_whose_cache_is_out_of_order_is_mended_in_place(sound):
+    path = sound.with_bytes(0, b"")
+    with open_elsewhere(path):
+        with open(path / "data.mdb", "r+b") as file:
+            file.write(sound.data.replace(b"counter\0c20{", b"counter@c20{"))
+        assert head_or_code(path) == "damaged"
+        sound.check_mended(path)
+    assert not (path / DAMAGED_FILE).exists()
+
+
+def test_a_file_that_another_process_has_open_is_not_replaced(sound):
+    path = sound.with_bytes(0, b"")
+    with open_elsewhere(path):
         sound_top = sound.data[sound.newer + MAIN_TOP + 2]
         with open(path / "data.mdb", "r+b") as file:
             file.seek(sound.newer + MAIN_TOP + 2)
