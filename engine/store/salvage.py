@@ -66,6 +66,9 @@ class _Salvage:
                 if self._ask("SELECT 1 FROM found WHERE prev = ? LIMIT 1", last):
                     raise Invalid("bad_checkpoint", "no checkpoint that signs it is left", size)
                 return note
+            elif self._fits([signed[note]]):
+                problem = "a failed commit left a checkpoint that can't be told from the newest"
+                fault = Invalid("bad_checkpoint", f"{problem}; restore a backup")
         raise fault
 
     def records(self) -> Iterator[bytes]:
@@ -114,6 +117,7 @@ class _Salvage:
 
         A commit that failed can leave its checkpoint in the file, but nothing is built on it.
         So one that disagrees is ruled out if the chain goes on from another that is no shorter.
+        That other one did not fail, since `more` marks each record of a commit but the last.
         """
         frontier, roots = Frontier(), {each.size: b"" for each in checkpoints}
         for record in self.records():

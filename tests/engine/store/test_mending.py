@@ -185,7 +185,7 @@ def test_a_failed_commit_is_ruled_out_once_later_ones_have_outgrown_it(
         rebuild(path)
         assert (head_or_code(path), verify(path).error) == (newest, None)
     else:
-        with pytest.raises(Invalid):
+        with pytest.raises(Invalid, match="a failed commit left a checkpoint"):
             rebuild(path)
         assert (path / "data.mdb").read_bytes() == data
 
