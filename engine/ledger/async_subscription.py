@@ -26,6 +26,7 @@ class AsyncSubscription:
         self._in_thread = in_thread
         self._commits = commits
         self._cursor: Cursor | None = None
+        self._is_closed = False
         # A cancelled caller's read may still be running when the next begins.
         self._lock = threading.Lock()
 
@@ -69,6 +70,8 @@ class AsyncSubscription:
         with self._lock:
             if (cursor := self._cursor) is None:
                 cursor = self._cursor = self._make()
+                if self._is_closed:
+                    cursor.close()
                 on_made(cursor)
             return cursor
 
@@ -82,5 +85,6 @@ class AsyncSubscription:
 
     def _close(self, *, hand_back: bool) -> None:
         with self._lock:
+            self._is_closed = True
             if self._cursor is not None:
                 self._cursor.close(hand_back=hand_back)

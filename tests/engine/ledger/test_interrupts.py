@@ -254,6 +254,17 @@ def test_a_task_that_is_cancelled_as_it_subscribes_frees_the_consumer_and_may_tr
     asyncio.run(main())
 
 
+def test_an_async_subscription_that_is_closed_before_its_first_event_gives_none(counters):
+    async def main():
+        async with AsyncLedger.open(counters.path) as ledger:
+            events = ledger.subscribe(consumer="me", timeout_s=0)
+            await events.close()
+            assert [event async for event in events] == []
+            counters.subscribe(consumer="me").close()
+
+    asyncio.run(main())
+
+
 def await_no_worker(ledger):
     locks = local_file(ledger.path, "workers", "").parent
     wait_until(lambda: not any(Lock(each).is_held() for each in locks.glob("*")))
