@@ -1,8 +1,19 @@
 """Ctrl-C at each moment at which Python can deliver it."""
 
+import dis
 import itertools
 import sys
 from contextlib import contextmanager
+
+
+def can_signal_come(frame, event):
+    """At a profiler's event. None comes as an exception is thrown into a generator.
+
+    If a profiler raises there, Python 3.11 ends the generator without running its `finally`.
+    """
+    if event == "call":
+        return dis.opname[frame.f_code.co_code[frame.f_lasti]] != "YIELD_VALUE"
+    return event == "c_return"
 
 
 class Interrupt:
@@ -29,7 +40,7 @@ class Interrupt:
             sys.setprofile(None)
 
     def _count(self, frame, event, argument):
-        if event in ("call", "c_return") and frame.f_code.co_filename.startswith(self._files):
+        if frame.f_code.co_filename.startswith(self._files) and can_signal_come(frame, event):
             self._left -= 1
             if self._left < 0:
                 self.has_come = True

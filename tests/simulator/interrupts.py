@@ -13,6 +13,8 @@ from contextlib import contextmanager
 from random import Random
 from types import FrameType
 
+from interrupting import can_signal_come
+
 ARM = signal.SIGUSR2
 
 
@@ -50,7 +52,7 @@ class Interrupter:
     def _count_down(self, frame: FrameType, event: str, argument: object) -> None:
         if os.getpid() != self._pid:
             sys.setprofile(None)
-        elif event in ("call", "c_return") and _is_the_products(frame):
+        elif can_signal_come(frame, event) and _is_the_products(frame):
             self._points_left -= 1
             if self._points_left < 0:
                 self.disarm()

@@ -192,6 +192,18 @@ def test_no_snapshot_stays_open(counters):
         assert not environment.is_in_transaction()
 
 
+def test_no_snapshot_stays_open_as_an_error_leaves_its_block(counters):
+    environment = submitter_of(counters).handover.own.local.environment
+    files = (contextlib.__file__, str(ENGINE), str(Path(blocks.__file__).parent))
+    for interrupt in each_moment(files):
+        with interrupt.armed(at_once=False):
+            with suppress(Refused), counters.snapshot() as snapshot:
+                interrupt.begin()
+                snapshot.get("counter", "nobody")
+            sys.setprofile(None)  # `armed` itself ends in contextlib.
+        assert not environment.is_in_transaction()
+
+
 def test_a_fork_leaves_the_ledger_free_for_other_threads(counters):
     with ThreadPoolExecutor(1) as other:
         for interrupt in each_moment(shared_file.__file__):
