@@ -1,19 +1,10 @@
 """Ctrl-C at each moment at which Python can deliver it."""
 
-import dis
 import itertools
 import sys
 from contextlib import contextmanager
 
-
-def can_signal_come(frame, event):
-    """At a profiler's event. None comes as an exception is thrown into a generator.
-
-    If a profiler raises there, Python 3.11 ends the generator without running its `finally`.
-    """
-    if event == "call":
-        return dis.opname[frame.f_code.co_code[frame.f_lasti]] != "YIELD_VALUE"
-    return event == "c_return"
+from signal_points import can_signal_come
 
 
 class Interrupt:

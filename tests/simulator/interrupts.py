@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from random import Random
 from types import FrameType
 
-from interrupting import can_signal_come
+from signal_points import can_signal_come
 
 ARM = signal.SIGUSR2
 
