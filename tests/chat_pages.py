@@ -13,20 +13,13 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from stateledger.engine.host.waiting import Deadline
+from polling import until
 
 PAGES = Path(__file__).parent / "services" / "browser" / "pages"
 OWN_SITE = str(PAGES / "own.toml")
 # Chainlit needs another version of the MCP SDK than ours, so the real pages have their own venv.
 VENV = Path(os.environ.get("CHAT_PAGES_VENV") or Path(__file__).parents[1] / "build" / "chat-pages")
 _OFFLINE = "--disable-gpu --disable-quic '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1'"
-
-
-def until(condition):
-    deadline = Deadline(200)
-    while not (found := condition()):
-        assert deadline.pause(), "it never came about"
-    return found
 
 
 class Chromium:

@@ -13,6 +13,8 @@ from contextlib import suppress
 from glob import glob
 from pathlib import Path
 
+from polling import until
+
 PASSWORD = "pw-7c1e94d2b6"
 PORT = 1
 """It only names the socket. No server that a machine already has would answer to it."""
@@ -30,14 +32,6 @@ def programs():
 def pgbouncer():
     """The pooler's program, or None."""
     return shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
-
-
-def until(condition):
-    deadline = time.monotonic() + 100
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it never came about"
-        time.sleep(0.01)
-    return found
 
 
 def _new_home(parent=None):

@@ -96,10 +96,3 @@ class FileServer(ThreadingHTTPServer):
     def __init__(self, path):
         super().__init__(("127.0.0.1", 0), partial(_Handler, directory=path))
         self.asked, self.sent, self.fault = [], 0, lambda request: False
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)

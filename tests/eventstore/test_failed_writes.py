@@ -4,12 +4,12 @@ import errno
 import os
 import signal
 import sys
-import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
+from polling import until
 from stateledger.engine import Ledger, Unavailable
 from stateledger.eventstore import opening
 from stateledger.projections import read_view
@@ -75,13 +75,6 @@ print(ledger.fire("counter", "c", "add").context["n"])
 OTHER_PROGRAM = "import lmdb, sys; lmdb.open(sys.argv[1])"
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-
-
 @contextmanager
 def stalled_writers(data_file):
     """Under a lease, opening the file to write blocks. Yields a way to ask if anyone has."""
@@ -108,10 +101,10 @@ def test_a_process_killed_while_it_opens_the_ledger_does_not_mislead_the_next(
         ledger.fire("counter", "c", "add")
     path = copy_of(ledger, tmp_path / "copy")
     with stalled_writers(path / "data.mdb") as is_stalled, python(opener, path) as first:
-        wait_until(is_stalled)
+        until(is_stalled)
         second = python(ADD, path)
         second.stdout.readline()
-        wait_until(lambda: ") S " in Path(f"/proc/{second.pid}/stat").read_text())
+        until(lambda: ") S " in Path(f"/proc/{second.pid}/stat").read_text())
         first.kill()
     *refusals, count = second.communicate(timeout=60)[0].split()
     assert int(count) == commits + 1

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 from fastapi.testclient import TestClient
 
-from postgres import until
+from polling import until
 from stateledger.engine import Failed, Ledger, Machine, NothingHappened, Refused
 from stateledger.engine.testing import FakeClock, run_actions, run_worker, temporary_ledger
 from support import ROOT

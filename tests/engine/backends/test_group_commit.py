@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from polling import until
 from stateledger.engine import Ledger, Unavailable
 from stateledger.engine.backends import group_commit
 from stateledger.engine.ledger.ledger import submitter_of
@@ -84,13 +85,6 @@ def on_thread(call, *arguments):
     future = Future()
     threading.Thread(target=run, daemon=True).start()
     return future
-
-
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.001)
 
 
 def counts(futures):

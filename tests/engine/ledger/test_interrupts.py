@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import interrupting
+from polling import until
 from stateledger.engine import AsyncLedger, Machine, Refused, Uncertain, Worker
 from stateledger.engine.host.local_files import Lock, local_file
 from stateledger.engine.ledger import batch
@@ -21,7 +22,6 @@ from stateledger.engine.ledger.ledger import submitter_of
 from stateledger.engine.work.calls import Calls
 from stateledger.eventstore import blocks, shared_file
 from support import size
-from tiled import wait_until
 
 ENGINE = Path(batch.__file__).parent.parent
 HANDLE = (
@@ -231,7 +231,7 @@ async def cancel_in(block, is_open, turns=0, gate=contextlib.nullcontext()):  # 
     task = asyncio.create_task(stay())
     with gate:  # A thread that is done before the task waits for it would let the task enter.
         await asyncio.sleep(0)
-    wait_until(is_open)
+    until(is_open)
     for _ in range(turns):
         await asyncio.sleep(0)
     task.cancel()
@@ -245,7 +245,7 @@ def test_a_cancelled_task_leaves_no_snapshot_open(counters, turns):
     async def main():
         async with AsyncLedger.open(counters.path) as ledger:
             kept = await cancel_in(ledger.snapshot(), lambda: reads, turns)
-            await asyncio.to_thread(wait_until, lambda: not reads)
+            await asyncio.to_thread(until, lambda: not reads)
             assert kept.__traceback__
 
     asyncio.run(main())
@@ -258,7 +258,7 @@ def test_a_task_that_is_cancelled_as_it_subscribes_frees_the_consumer_and_may_tr
         async with AsyncLedger.open(counters.path) as ledger:
             events = ledger.subscribe(consumer="me", timeout_s=0)
             await cancel_in(events, lambda: events._cursor, gate=events._lock)
-            wait_until(lambda: not lock.is_held())
+            until(lambda: not lock.is_held())
             async with events:
                 assert lock.is_held()
                 assert [event.seq async for event in events] == [*range(size(counters))]
@@ -279,7 +279,7 @@ def test_an_async_subscription_that_is_closed_before_its_first_event_gives_none(
 
 def await_no_worker(ledger):
     locks = local_file(ledger.path, "workers", "").parent
-    wait_until(lambda: not any(Lock(each).is_held() for each in locks.glob("*")))
+    until(lambda: not any(Lock(each).is_held() for each in locks.glob("*")))
 
 
 def test_an_idle_worker_leaves_no_lock(ledger):

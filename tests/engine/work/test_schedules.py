@@ -1,12 +1,12 @@
 import os
 import subprocess
 import sys
-import time
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from polling import until
 from stateledger.engine import Ledger, Machine, Worker
 from stateledger.engine.testing import FakeClock, run_worker, temporary_ledger
 from stateledger.eventstore.records import parse_time
@@ -151,18 +151,11 @@ def test_a_running_worker_follows_what_a_newer_one_has_recorded():
         old = Worker(ledger)
         old.schedule("s", "quick", cron=HOURLY)
         with old.running():
-            wait_for(lambda: ledger.find("_machine", "schedule") and ledger.find("schedule", "s"))
+            until(lambda: ledger.find("_machine", "schedule") and ledger.find("schedule", "s"))
             work(ledger, cron="30 * * * *")
             clock.advance("1h10m")
-            wait_for(lambda: runs(ledger))
+            until(lambda: runs(ledger))
         assert (runs(ledger), triggers(ledger).count("change")) == (["00:30"], 1)
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def test_a_start_that_is_refused_is_on_record_and_is_not_tried_again(caplog):

@@ -7,7 +7,8 @@ import threading
 
 import pytest
 
-from postgres import Proxy, until
+from polling import until
+from postgres import Proxy
 from stateledger.engine import AsyncLedger, Ledger, Machine, Unavailable, Worker
 from stateledger.engine.ledger import doorbell
 from stateledger.engine.ledger.ledger import submitter_of

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 import pytest
 
 from authority import Authority
-from postgres import until
+from polling import until
 from stateledger.engine import Ledger, Machine, Worker
 from support import python
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from polling import until
 from support import size
-from tiled import wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
@@ -117,8 +117,8 @@ def test_a_signal_that_comes_with_input_does_not_wait_for_more(ledger, tmp_path,
     ):
         pipe.write(b"a")
         status = Path(f"/proc/{reader.pid}/status")
-        wait_until(lambda: not select.select([theirs], [], [], 0)[0])
-        wait_until(lambda: "sleeping" in status.read_text())
+        until(lambda: not select.select([theirs], [], [], 0)[0])
+        until(lambda: "sleeping" in status.read_text())
         fcntl.fcntl(theirs, fcntl.F_SETOWN, reader.pid)
         fcntl.fcntl(theirs, fcntl.F_SETSIG, signal.SIGTERM)
         fcntl.fcntl(theirs, fcntl.F_SETFL, os.O_ASYNC)

@@ -3,10 +3,10 @@
 import os
 import subprocess
 import tempfile
-import time
 
 import pytest
 
+from polling import until
 from ssh_keys import SIGNED_FILE, Person, allowed_signers, openssh_accepts
 from support import cli, cli_json, need, size
 
@@ -78,9 +78,8 @@ def test_a_key_in_ssh_agent(reviews, carol, askpass, monkeypatch):
             ["ssh-agent", "-D", "-a", address], stdout=subprocess.DEVNULL
         ) as agent:
             try:
-                deadline = time.monotonic() + 60
-                while subprocess.run(["ssh-add", "-l"], capture_output=True).returncode == 2:
-                    assert time.monotonic() < deadline
+                listing = ["ssh-add", "-l"]
+                until(lambda: subprocess.run(listing, capture_output=True).returncode != 2)
                 with_public = *APPROVE, "--actor", "carol", "--sign-with", carol.pub
                 assert "no ssh-agent holds" in cli(*with_public).stderr
                 subprocess.run(["ssh-add", "-q", carol.key], env=os.environ | askpass, check=True)

@@ -3,7 +3,6 @@ import os
 import pytest
 
 from stateledger.engine import Ledger, Machine
-from stateledger.engine.host.waiting import Deadline
 from stateledger.engine.system import CATALOG
 
 
@@ -63,12 +62,6 @@ class Office:
         declared = [name for name in names if self.ledger.find(CATALOG, name)]
         instances = [each for name in declared for each in self.ledger.instances(name)]
         return repr([(each, self.ledger.history(each.machine, each.id)) for each in instances])
-
-    @staticmethod
-    def until(is_so):
-        deadline = Deadline(100)
-        while not is_so():
-            assert deadline.pause()
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from polling import until
 from stateledger.engine import Refused, Unavailable, Worker
 from stateledger.services.actions import add_ask_action, private_result
 from stateledger.services.ask import Questionnaires, open_vault
@@ -108,7 +109,7 @@ def test_a_question_does_not_hold_up_sigterm(office):
     script = DYING_WORKER.replace("os._exit(9)", "None")
     with subprocess.Popen([sys.executable, "-c", script, office.ledger.path]) as worker:
         try:
-            office.until(lambda: office.action.state == "pending")
+            until(lambda: office.action.state == "pending")
             worker.terminate()
             assert worker.wait(100) == 0
         finally:

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from polling import until
 from stateledger.engine import AsyncLedger, Machine, Refused, Worker
 from stateledger.services.actions import add_ask_action, add_prompt_action, private_result
 from stateledger.services.ask import records
@@ -91,10 +92,10 @@ def test_a_job_that_fails_gives_failed_on_an_async_ledger_too(office, tmp_path):
 def test_a_job_whose_fate_is_unknown_gives_uncertain(office, tmp_path):
     office.start(PROMPT | {"retry": {"attempts": 2, "backoff": "1ms"}}, "hi", uncertain="unsure")
     with worker_for(office.ledger, GATED).running():
-        office.until(lambda: runs(tmp_path) and office.action.state == "pending")
+        until(lambda: runs(tmp_path) and office.action.state == "pending")
         (job,) = office.ledger.instances("job")
         shutil.rmtree(Job(office.ledger, job).request.directory)
-        office.until(lambda: office.case.state == "open.unsure")
+        until(lambda: office.case.state == "open.unsure")
         (tmp_path / "go").touch()
     assert office.ledger.get("job", job.id).state == "uncertain_submission"
     assert (office.action.state, runs(tmp_path)) == ("uncertain", 1)
@@ -132,7 +133,7 @@ def test_the_pipeline_runs_three_at_a_time_on_one_slot_and_shows_the_drafts(offi
     assert [action.state for action in ledger.instances("action")] == ["pending"] * 3
     (tmp_path / "go").touch()
     with worker.running():
-        office.until(lambda: told)
+        until(lambda: told)
     (question,) = records.template_of(ledger, records.get(ledger, told[0]))["questions"]
     assert question["body"].split("\n\n") == [f"WRITE A RELEASE NOTE ON {each}" for each in "ABCD"]
     assert "WRITE" not in office.public_record() + repr(ledger.history("pipeline", "p"))

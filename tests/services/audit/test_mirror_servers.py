@@ -9,12 +9,13 @@ from itertools import count, repeat
 
 import pytest
 
+from polling import until
 from stateledger.engine import Error, Unavailable, verify
 from stateledger.eventstore.merkle import leaf_hash, perfect_root
 from stateledger.eventstore.signing import Signer, sign_checkpoint
 from stateledger.eventstore.tiles import bundle_of
 from stateledger.services.mirror import export_tiles, heads, mirror, sources, watch_mirror
-from tiled import Cosigner, FileServer, grow, head_of, wait_until
+from tiled import Cosigner, FileServer, grow, head_of
 
 
 class Site:
@@ -139,7 +140,7 @@ def test_watching_outlasts_every_kind_of_fault(site, monkeypatch):
     try:
         for due in (600, 610, 900):
             site.publish(due)
-            wait_until(lambda: head_of(site.path) == site.ledger.checkpoint())
+            until(lambda: head_of(site.path) == site.ledger.checkpoint())
     finally:
         stop.set()
         thread.join()

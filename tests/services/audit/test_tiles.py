@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from polling import until
 from stateledger.engine import Ledger, Unavailable
 from stateledger.eventstore.keys import Verifier, to_base64
 from stateledger.eventstore.merkle import Frontier, leaf_hash
@@ -15,7 +16,7 @@ from stateledger.eventstore.tiles import TiledTree, edge_of, tile_path
 from stateledger.services.mirror import export_tiles
 from stateledger.services.mirror.sources import open_source
 from support import absent, cli, cli_json, copy_of, raw_table, refused, shared, size
-from tiled import Cosigner, files_of, grow, wait_until
+from tiled import Cosigner, files_of, grow
 
 # Where Debian's golang-golang-x-mod-dev puts its source.
 GO_PATH = Path("/usr/share/gocode")
@@ -175,7 +176,7 @@ def test_watching_follows_commits_and_cosignatures(ledger, tmp_path):
             grow(ledger, 300)
             assert json.loads(watch.stdout.readline())["result"]["size"] == 300
             line = Cosigner().cosign(ledger)
-            wait_until(lambda: (tiles / "checkpoint").read_text().endswith(line))
+            until(lambda: (tiles / "checkpoint").read_text().endswith(line))
         finally:
             watch.terminate()
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 import pytest
 
 import chat_pages
-from chat_pages import until
+from polling import until
 from stateledger.engine import Ledger, Refused
 from stateledger.services.jobs import Jobs
 from stateledger.services.jobs.job import Job

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from chat_pages import until
+from polling import until
 from stateledger.services.browser.notes import Click
 from stateledger.services.browser.tab import Tab
 from stateledger.services.jobs.job import Job

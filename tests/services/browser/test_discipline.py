@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from chat_pages import ORIGINAL, OwnPage, until
+from chat_pages import ORIGINAL, OwnPage
+from polling import until
 from stateledger.services.browser import BrowserProvider, composing, inspecting
 from stateledger.services.jobs import Jobs
 from stateledger.services.jobs.conformance import check_provider

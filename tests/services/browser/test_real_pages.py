@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from chat_pages import PAGES, until
+from chat_pages import PAGES
+from polling import until
 from stateledger.services.browser import BrowserProvider
 from stateledger.services.jobs import Jobs
 from stateledger.services.jobs.conformance import check_provider

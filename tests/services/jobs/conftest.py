@@ -4,8 +4,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from polling import until
 from stateledger.engine import Ledger
-from stateledger.engine.host.waiting import Deadline
 from stateledger.services.jobs import Jobs
 from stateledger.services.jobs.detached import Detached
 from stateledger.services.jobs.job import Job
@@ -39,14 +39,8 @@ class Bench:
     def triggers(self, id="j"):
         return [event.trigger for event in self.ledger.history("job", id)]
 
-    def until(self, condition):
-        deadline = Deadline(100)
-        while not (found := condition()):
-            assert deadline.pause(), "it never came about"
-        return found
-
     def reach(self, state, id="j"):
-        self.until(lambda: self.jobs.status(id).state == state)
+        until(lambda: self.jobs.status(id).state == state)
 
     gate = "while [ ! -e open ]; do sleep 0.05; done"
 

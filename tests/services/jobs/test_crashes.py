@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from interrupting import each_moment_in
+from polling import until
 from stateledger.engine import Ledger
 from stateledger.engine.host import local_files
 from stateledger.engine.ledger.ledger import submitter_of
@@ -86,9 +87,9 @@ def test_a_kill_never_makes_a_second_run(bench, doom, who, step):
     else:
         bench.start(script)
     if step == "progress":
-        bench.until(died.exists)
+        until(died.exists)
     bench.open_gate()
-    bench.until(died.exists)
+    until(died.exists)
     status = bench.wait()
     if step in UNSENT:
         assert (status.state, status.prompt_committed, bench.runs()) == (UNSENT[step], False, 0)
@@ -114,7 +115,7 @@ def test_a_stream_outlives_its_supervisor(bench, doom, server):
     died = doom("supervisor", "progress")
     server.script = [200, "half", None, " and half", *server.done]
     Jobs(bench.ledger, {"chat": {"type": "http", **server.options}}).start("hello", id="j")
-    bench.until(died.exists)
+    until(died.exists)
     server.gate.set()
     assert (bench.answer().text, len(server.requests)) == ("half and half", 1)
 
@@ -179,7 +180,7 @@ def test_no_interrupt_leaves_a_job_looking_supervised(bench, monkeypatch):
     bench.start("cat")
     bench.answer()
     job = bench.job()
-    bench.until(lambda: not job.lock.is_held())
+    until(lambda: not job.lock.is_held())
     monkeypatch.setattr(job_module, "hand_over", lambda *arguments, **options: None)
     for interrupt in each_moment_in(job_module, local_files):
         with interrupt.armed():

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from polling import until
 from stateledger.engine import Ledger, Refused
 from stateledger.services.debugging import fork
 from stateledger.services.jobs import Jobs
@@ -10,7 +11,7 @@ from support import refused
 
 def test_a_fork_sends_nothing_and_leaves_a_running_job_alone(bench, tmp_path):
     bench.start(f"{bench.gate}; echo done")
-    bench.until(bench.runs)
+    until(bench.runs)
     fork(bench.ledger, tmp_path / "fork")
     with Ledger.open(tmp_path / "fork") as copy:
         jobs = Jobs(copy, {"sh": {"type": "process", "command": ["sh", "-c", "echo >> runs"]}})

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from polling import until
 from stateledger.services.loop import Loops
 from stateledger.services.loop.replies import read_plan, read_verdict, reply_text
 from support import ROOT, cli_json, refused
@@ -43,7 +44,7 @@ def started(bench):
     runner = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     with runner.stdin:
         runner.stdin.write(b"task")
-    bench.until(lambda: bench.runs() == 2)
+    until(lambda: bench.runs() == 2)
     return runner, words
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from polling import until
 from stateledger.services.jobs.keeper import birth_of
 from support import cli, cli_json, need, refused, size
 
@@ -120,11 +121,11 @@ def test_a_stall_and_a_deadline_end_nothing(bench):
 def test_cancel_ends_the_whole_group(bench):
     child = f"trap '' TERM; echo $$ > pid.new; mv pid.new pid; {bench.gate}"
     bench.start(f'sh -c "{child.replace("$", chr(92) + "$")}" & wait')
-    bench.until((bench.directory / "pid").exists)
+    until((bench.directory / "pid").exists)
     pid = int((bench.directory / "pid").read_text())
     assert birth_of(pid)
     assert cli_json("job", "cancel", "j")["state"] == "abandoned"
-    bench.until(lambda: birth_of(pid) is None)
+    until(lambda: birth_of(pid) is None)
     assert not bench.job().home.exists()
     assert bench.jobs.cancel("j").state == "abandoned"
 
@@ -132,7 +133,7 @@ def test_cancel_ends_the_whole_group(bench):
 def test_a_reused_pid_is_not_taken_for_the_command(bench):
     bench.start(f"echo $PPID > keeper; {bench.gate}")
     keeper, file = bench.directory / "keeper", bench.job().request.directory / "started"
-    bench.until(lambda: keeper.exists() and keeper.read_text())
+    until(lambda: keeper.exists() and keeper.read_text())
     started = json.loads(file.read_text())
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as stranger:
         birth = started["birth"] + "0"
@@ -167,7 +168,7 @@ def test_a_session_has_one_writer_across_worktrees(bench, tmp_path):
 def test_published_files_expire_and_are_mended(bench):
     bench.start("cat", id="brief", keep_ms=1)
     bench.wait("brief")
-    bench.until(lambda: not bench.job("brief").lock.is_held())
+    until(lambda: not bench.job("brief").lock.is_held())
     bench.start("cat")
     assert not bench.job("brief").home.exists()
     path = Path(bench.answer().path)

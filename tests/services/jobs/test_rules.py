@@ -3,6 +3,7 @@
 import pytest
 from simulator.drivers.tasks import life
 
+from polling import until
 from stateledger.engine import Ledger
 from stateledger.engine.declaration.builtin import superseded
 from stateledger.machines import declare_shipped, shipped_versions
@@ -63,7 +64,7 @@ def test_a_supervisor_rearms_its_own_send_in_either_version(bench, empty, server
     for _ in range(2):
         bench.jobs.start("hi", id="j")
         assert bench.wait().state == "needs_login"
-        bench.until(lambda: not bench.job().lock.is_held())
+        until(lambda: not bench.job().lock.is_held())
     proofs = [each.data for each in empty.history("job", "j") if each.trigger == "not_sent"]
     assert len({each.get("ticket") for each in proofs}) == version
     if version == 1:

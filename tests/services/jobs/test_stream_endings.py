@@ -9,6 +9,7 @@ from http.server import ThreadingHTTPServer
 import pytest
 
 from certificates import write_certificate
+from polling import until
 from stateledger.engine import Ledger, Machine, Worker
 from stateledger.services.actions import add_prompt_action
 from stateledger.services.jobs import Jobs
@@ -228,8 +229,8 @@ def test_the_prompt_action_asks_a_slow_server_no_more_than_it_may(
         worker = Worker(ledger)
         add_prompt_action(worker, {"chat": {"type": "http", **server.options}})
         with worker.running():
-            bench.until(lambda: list(ledger.instances("action", state="pending")))
+            until(lambda: list(ledger.instances("action", state="pending")))
             server.gate.set()
-            bench.until(lambda: ledger.get("case", "1").state != "asking")
+            until(lambda: ledger.get("case", "1").state != "asking")
         assert why in ledger.get("case", "1").context["why"]
     assert len(server.requests) == requests

@@ -70,8 +70,6 @@ class Cluster:
         assert caught.value.code == code, caught.value
         assert [word for word in words if word not in caught.value.message] == [], caught.value
 
-    until = staticmethod(postgres.until)
-
     def close(self):
         for handle in self._handles:
             handle.close()

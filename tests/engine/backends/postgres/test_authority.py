@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from polling import until
 from support import python
 
 SERVICE = """
@@ -56,7 +57,7 @@ def test_a_read_after_an_unknown_outcome_tells_the_truth(cluster, proxy, agent, 
     with no_waiting(monkeypatch):
         with cluster.unavailable("outcome_unknown"):
             agent.fire("counter", "c", "add", idempotency_key=key)
-        cluster.until(lambda: cluster.count(cluster.first) == 1)
+        until(lambda: cluster.count(cluster.first) == 1)
         with cluster.unavailable("database_unreachable", "yet to catch up"):
             cluster.count(agent)
     proxy.fate, proxy.is_down = lambda message: None, False

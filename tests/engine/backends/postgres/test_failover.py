@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import postgres
+from polling import until
 from support import size
 
 BACKEND = "stateledger.engine.backends.postgres"
@@ -47,7 +48,7 @@ def restart(pair):
 
 def await_second_wait(cluster, pair, running):
     """Whoever sees the commit must wait for the standby in turn, and not return."""
-    cluster.until(lambda: running.done() or pair.waiting())
+    until(lambda: running.done() or pair.waiting())
     assert not running.done(), running.result()
 
 
@@ -61,7 +62,7 @@ def strand(cluster, pair, monkeypatch):
             patch.setattr(f"{BACKEND}.replica.SETTLE_S", 0)
             writing = threads.submit(write)
             while not writing.done():
-                cluster.until(lambda: writing.done() or pair.waiting())
+                until(lambda: writing.done() or pair.waiting())
                 for process in pair.waiting():
                     pair.sql("SELECT pg_cancel_backend(%s)", process)
             with cluster.unavailable("outcome_unknown"):
@@ -79,9 +80,9 @@ def test_an_action_runs_once_when_its_claim_s_wait_is_cut_short(
     pair.standby.stop()
     with ThreadPoolExecutor() as threads:
         paying = threads.submit(cluster.first.once, "pay", calls.append, "paid")
-        first = cluster.until(pair.waiting)
+        first = until(pair.waiting)
         end_wait(pair)
-        cluster.until(lambda: calls or set(pair.waiting()) - set(first))
+        until(lambda: calls or set(pair.waiting()) - set(first))
         called_early = list(calls)
         pair.fail_over()
         paying.result()
@@ -135,7 +136,7 @@ def test_a_reader_gives_up_on_the_standby_and_leaves_no_session(cluster, pair, s
     monkeypatch.setattr(database, "_once_replicated", briefly)
     with cluster.unavailable("database_unreachable", "standby"):
         size(current)
-    cluster.until(lambda: not pair.waiting())
+    until(lambda: not pair.waiting())
     assert cluster.local_count(current) == 0
 
 

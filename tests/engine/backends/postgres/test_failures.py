@@ -10,6 +10,7 @@ from itertools import count
 import pytest
 
 import postgres
+from polling import until
 from stateledger.engine import Machine, Uncertain
 from stateledger.engine.ledger.ledger import submitter_of
 from support import cli_json, python, size
@@ -264,7 +265,7 @@ def test_four_writers_race_through_kills_cuts_and_crashes(cluster_on, new_server
 
         def let_each_advance():
             marks = [worker.done() + 10 for worker in running]
-            cluster.until(lambda: all(w.done() >= m for w, m in zip(running, marks, strict=True)))
+            until(lambda: all(w.done() >= m for w, m in zip(running, marks, strict=True)))
 
         try:
             for number, host in enumerate(hosts):
@@ -276,7 +277,7 @@ def test_four_writers_race_through_kills_cuts_and_crashes(cluster_on, new_server
                     server.stop(crash=number == 1)
                     server.start()
             let_each_advance()
-            cluster.until(lambda: len(set(proxy.cuts)) == 3)
+            until(lambda: len(set(proxy.cuts)) == 3)
         finally:
             for worker in running:
                 worker.kill()

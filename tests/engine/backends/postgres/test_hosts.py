@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from polling import until
 from stateledger.engine import AsyncLedger, Machine, Uncertain
 from stateledger.engine.ledger.effects import Effects
 from stateledger.engine.ledger.ledger import submitter_of
@@ -115,7 +116,7 @@ def test_the_writer_that_has_waited_longest_is_served_first(cluster, a, monkeypa
         futures = []
         for host in hosts:
             futures.append(pool.submit(host.fire, "counter", "c", "add"))
-            cluster.until(lambda: cluster.sql(waiting) == [(len(futures),)])
+            until(lambda: cluster.sql(waiting) == [(len(futures),)])
         holder.close()
         revisions = [future.result().revision for future in futures]
     assert revisions[0] == 2 and sorted(revisions) == [2, 3, 4]
@@ -263,7 +264,7 @@ def test_another_host_s_job_is_never_run_again(cluster, a, b, tmp_path, monkeypa
     here, there = Jobs(a, providers), Jobs(b, providers)
     try:
         here.start("hello", id="j")
-        cluster.until((tmp_path / "runs").exists)
+        until((tmp_path / "runs").exists)
         assert there.start("hello", id="j").host == here.status("j").host
         with refused("timeout", "only host"):
             there.wait("j", timeout_s=0.1)
@@ -355,7 +356,7 @@ def is_woken(cluster, host, write):
     """Unlike a subscription that times out, this has no last look of its own."""
     before = submitter_of(host).head()
     write()
-    return cluster.until(lambda: submitter_of(host).head() != before)
+    return until(lambda: submitter_of(host).head() != before)
 
 
 def test_a_subscriber_is_woken_by_a_notification(cluster, a, b, follower):
@@ -381,7 +382,7 @@ def test_a_subscriber_survives_a_missed_notification(cluster, a, b, follower, mo
     a.fire("counter", "c", "add")
     assert submitter_of(b).head() == before
     monkeypatch.setattr(follower, "LOOK_S", 0.01)
-    assert cluster.until(lambda: submitter_of(b).head() != before)
+    assert until(lambda: submitter_of(b).head() != before)
 
 
 def test_a_subscriber_listens_again_after_its_connection_is_ended(cluster, a, b, follower):
