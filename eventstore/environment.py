@@ -28,11 +28,19 @@ class Environment:
     """Get one from `acquire`, and `release` it."""
 
     def __init__(
-        self, path: Path, tables: Sequence[str], *, create: bool, lock_timeout_s: float | None
+        self,
+        path: Path,
+        tables: Sequence[str],
+        *,
+        create: bool,
+        lock_timeout_s: float | None,
+        in_any_order: Collection[str],
     ) -> None:
         self.timeout_s = lock_timeout(lock_timeout_s)
         with translated(path.resolve()):
-            self._file = SharedFile.join(self, path.resolve(), tables, create)
+            self._file = SharedFile.join(
+                self, path.resolve(), tables, create=create, in_any_order=in_any_order
+            )
         self.path = self._file.path
         self._alias: Place | None = None
         self._log_table: str | None = None
@@ -51,9 +59,10 @@ class Environment:
         in_any_order: Collection[str] = (),
     ) -> "Environment":
         """`in_any_order` names tables that the caller will remake, so their keys may be wrong."""
-        environment = cls(path, tables, create=create, lock_timeout_s=lock_timeout_s)
+        environment = cls(
+            path, tables, create=create, lock_timeout_s=lock_timeout_s, in_any_order=in_any_order
+        )
         try:
-            environment._file.in_any_order = in_any_order or environment._file.in_any_order
             if path.absolute() != environment.path:
                 with translated(path):
                     environment._alias = Place(path.absolute())

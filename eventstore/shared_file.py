@@ -61,14 +61,14 @@ class SharedFile:
         self.path = path
         self.tables = tables
         self.writable = False
-        self.in_any_order: Collection[str] = ()
         self.mapping: Mapping | None = None
         # While it is open, no new file can be given this one's inode.
         self._pin = None if sys.platform == "win32" else FileIO(path / DATA_FILE)
         self.place = Place(path)
         self._notes = LockNotes(_lock)
         self._write_lock = WriteLock(path, self._notes, before_opening=self.check_in_place)
-        self._users: set[object] = set()
+        # For each, the tables whose keys may be out of order for as long as it is a user.
+        self._users: dict[object, Collection[str]] = {}
         self._live: set[Use] = set()
         self._pauses: set[object] = set()
         self._least_bytes = 0
@@ -76,7 +76,15 @@ class SharedFile:
         self._is_inherited = False
 
     @classmethod
-    def join(cls, user: object, path: Path, tables: Sequence[str], create: bool) -> "SharedFile":
+    def join(
+        cls,
+        user: object,
+        path: Path,
+        tables: Sequence[str],
+        *,
+        create: bool,
+        in_any_order: Collection[str],
+    ) -> "SharedFile":
         while True:
             with _lock:
                 if create and not (path / DATA_FILE).exists():
@@ -91,7 +99,7 @@ class SharedFile:
                         raise
                     file._refusal = refusal
                 else:
-                    file._users.add(user)
+                    file._users[user] = in_any_order
                     return file
             # It was opened under another name, or with another lock file, and must make way.
             file.unmap()
@@ -102,7 +110,7 @@ class SharedFile:
         return Place(path).identity in _files
 
     def leave(self, user: object) -> None:
-        self._users.discard(user)
+        self._users.pop(user, None)
         self._drop_if_unused()
 
     def check_in_place(self) -> None:
@@ -268,7 +276,7 @@ class SharedFile:
             len(self.tables),
             writable=self.writable,
             least_bytes=self._least_bytes,
-            in_any_order=self.in_any_order,
+            in_any_order={table for each in self._users.copy().values() for table in each},
         )
         self.check_in_place()  # Else the two files might be of two directories.
         return mapping

@@ -9,11 +9,14 @@ from contextlib import contextmanager
 import pytest
 
 from stateledger.engine import Error, Invalid, Ledger, Unavailable, verify
+from stateledger.engine.directory.opening import open_environment
 from stateledger.engine.store.mending import DAMAGED_FILE
 from stateledger.engine.store.snapshot import reader_of
 from stateledger.eventstore import integrity
+from stateledger.services import shared
 from stateledger.services.audit import rebuild
 from stateledger.services.backup import backup
+from stateledger.services.mirror import export_tiles, mirror
 from support import COUNTER, python
 
 PAGE = 4096
@@ -207,6 +210,54 @@ def test_a_small_file_whose_cache_is_out_of_order_is_mended_in_place(sound):
         assert head_or_code(path) == "damaged"
         sound.check_mended(path)
     assert not (path / DAMAGED_FILE).exists()
+
+
+@pytest.fixture(params=["mirror", pytest.param("replica", marks=pytest.mark.slow)])
+def following(request, sound, tmp_path, monkeypatch):
+    """A ledger, a directory that follows it, and what brings that up to date."""
+    source, path = shutil.copytree(sound.path, tmp_path / "source"), tmp_path / "follower"
+    if request.param == "replica":
+        monkeypatch.setenv("LEDGER_DSN", request.getfixturevalue("server").dsn())
+        shared.publish(source, dsn_env="LEDGER_DSN")
+    with Ledger.open(source) as ledger:
+
+        def catch_up():
+            if request.param == "mirror":
+                export_tiles(ledger, tmp_path / "tiles")
+                mirror(tmp_path / "tiles", path, trust=ledger.key)
+            elif path.exists():
+                shared.check(path)
+            else:
+                shared.join(path, dsn_env="LEDGER_DSN", trust=ledger.key)
+
+        catch_up()
+        yield ledger, path, catch_up
+
+
+@pytest.mark.parametrize(
+    ("text", "changed", "is_moved"),
+    [(b"counter\0c20{", b"counter@c20{", False), (b"events", b"dvents", True)],
+    ids=["cache", "structure"],
+)
+def test_a_mended_follower_goes_on_following(following, text, changed, is_moved):
+    ledger, path, catch_up = following
+    data_file = path / "data.mdb"
+    data_file.write_bytes(data_file.read_bytes().replace(text, changed))
+    assert not verify(path).ok
+    rebuild(path)
+    assert (path / DAMAGED_FILE).exists() == is_moved
+    ledger.fire("counter", "c20", "add")
+    catch_up()
+    assert (head_or_code(path), verify(path).error) == (ledger.checkpoint(), None)
+
+
+def test_the_order_of_caches_is_checked_again_once_a_rebuild_is_over(sound):
+    path = sound.with_bytes(0, b"")
+    with Ledger.open(path, readonly=True):
+        open_environment(path, readonly=True, to_rebuild=True).release()
+        with open(path / "data.mdb", "r+b") as file:
+            file.write(sound.data.replace(b"counter\0c20{", b"counter@c20{"))
+        assert head_or_code(path) == "damaged"
 
 
 def test_a_file_that_another_process_has_open_is_not_replaced(sound):
