@@ -8,6 +8,7 @@ import json
 import re
 from typing import Any, Protocol
 
+from stateledger.eventstore.errors import damaged
 from stateledger.eventstore.sshsig import Signature, fingerprint
 from stateledger.eventstore.values import show
 
@@ -57,7 +58,8 @@ def anchor_of(world: World, command: Command, before: Instance | None) -> int:
 def statement_of(world: Hashed, command: Command, before: Instance | None) -> str:
     """`command` has its payload as a record holds it, and `before` is its instance."""
     own = world.instance(LEDGER, LEDGER_ID)
-    assert own is not None
+    if own is None:
+        raise damaged("the instances index lacks the ledger's own row")
     ledger: dict[str, Any] = own.context
     version = before.version if before else world.program(command.machine, command.version).version
     anchor = anchor_of(world, command, before)

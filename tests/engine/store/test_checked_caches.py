@@ -305,6 +305,17 @@ def test_new_content_is_not_written_over_a_piece_whose_row_is_lost(ledger, secre
         copy.fire("counter", "kept", "add", {"secret": "new"})
 
 
+def test_nothing_is_signed_for_a_ledger_whose_own_row_is_lost(reviews, bob, tmp_path):
+    path = copy_of(reviews, tmp_path / "copy")
+    with raw_table(path, "instances") as rows:
+        assert rows.set_key(b"_ledger\0self") and rows.delete()
+    with Ledger.open(path) as copy:
+        with damaged("instances"):
+            copy.fire("review", "pr", "approve", **bob.signing)
+        rebuild(path)
+        assert copy.fire("review", "pr", "approve", **bob.signing).state == "merged"
+
+
 def test_a_piece_is_not_erased_twice_by_a_changed_mark(ledger, secrets):
     ledger.erase("counter", "gone", reason="asked")
     flip(ledger.path, row(ledger, "content", seq_key(secrets["gone"])), -1)
