@@ -106,6 +106,13 @@ def test_a_run_goes_on_after_a_failed_round_and_keeps_the_files_of_each(scratch)
     assert len(kept) == 2 and sorted(map(Path, kept)) == sorted(scratch.iterdir())
 
 
+def test_a_run_until_one_check_fails_goes_on_past_the_failures_of_others(scratch):
+    arguments = ["--faults", "2000", "--max-failures", "2", "--until", "every action ends"]
+    arguments += ["--plant", "ignored-error", "--kind", "EIO"]
+    output = simulate(arguments, 1, TMPDIR=str(scratch))
+    assert "\n--max-failures ended the run" in output and "\n2 of " in output
+
+
 @pytest.mark.parametrize(
     ("plant", "kind", "check"),
     [
@@ -125,12 +132,12 @@ def test_a_run_goes_on_after_a_failed_round_and_keeps_the_files_of_each(scratch)
     ],
 )
 def test_a_planted_bug_is_caught_by_its_check(plant, kind, check, scratch):
-    # The first failure comes within some tens of faults.
-    arguments = ["--faults", "2000", "--max-failures", "1", "--plant", plant, "--kind", kind]
-    output = simulate(arguments, 1, TMPDIR=str(scratch))
-    assert f"\nFAILED: {check}\n" in output
-    (kept,) = scratch.glob("simulator-failure-*")
-    assert (kept / "disk" / "ledger" / "data.mdb").exists()
+    # A bug can have several symptoms, and the scheduler decides which of them comes first.
+    arguments = ["--faults", "2000", "--max-failures", "10", "--until", check]
+    output = simulate([*arguments, "--plant", plant, "--kind", kind], 1, TMPDIR=str(scratch))
+    assert f"\nFAILED: {check}\n" in output and "\n--until ended the run" in output
+    (kept,) = re.findall(rf"\) failed: {check}\. Files: (.+)", output)
+    assert Path(kept, "disk", "ledger", "data.mdb").exists()
 
 
 def test_a_schedule_may_skip_only_what_a_jump_of_the_clock_put_beyond_its_catching_up():

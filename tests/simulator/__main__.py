@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from . import report
+from .checks import CHECKS
 from .drivers import THEMES
 from .faults import FAULTS
 from .linux import Unsupported
@@ -28,6 +29,7 @@ _PROGRESS_EVERY_S = 30
 @click.option(
     "--max-failures", type=click.IntRange(1), default=50, help="Stop at this many failed rounds."
 )
+@click.option("--until", type=click.Choice(CHECKS), help="Stop once this check has failed.")
 @click.option("--theme", type=click.Choice(list(THEMES)), help="Only this work.")
 @click.option("--kind", type=click.Choice([kind.name for kind in FAULTS]), help="Only this fault.")
 @click.option("--round", type=click.IntRange(0), help="Repeat this round of the seed.")

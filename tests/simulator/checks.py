@@ -24,6 +24,7 @@ WRITABLE = "work goes on"
 ENDS = "every action ends"
 WAITS = "no wait is endless"
 CLEAN = "errors are clean"
+CHECKS = LOST, TWICE, VIEWS, VERIFIES, WRITABLE, ENDS, WAITS, CLEAN
 
 Records = Counter[tuple[str, str]]
 """How many there are of each machine and trigger."""

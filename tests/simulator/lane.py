@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import secrets
 import shutil
 import signal
 import sys
@@ -37,12 +38,14 @@ class Lane:
     def __init__(self, plan: Plan, number: int) -> None:
         self.number = number
         self.assignment: Assignment | None = None
+        # One is enough, as a lane ends with its first failed round.
+        self._kept = Path(tempfile.gettempdir(), f"simulator-failure-{secrets.token_hex(6)}")
         self._line, theirs = Pipe()
         self._pid = os.fork()
         if self._pid == 0:
             status = 0
             try:
-                _serve(plan, number, theirs)
+                _serve(plan, number, theirs, self._kept)
             except linux.Unsupported as error:
                 theirs.send(error)
             except Exception:
@@ -80,9 +83,11 @@ class Lane:
             self._line.send(None)
         os.waitpid(self._pid, 0)
         self._line.close()
+        if self.assignment is not None:  # Its round may just have failed, and nobody was told.
+            shutil.rmtree(self._kept, ignore_errors=True)
 
 
-def _serve(plan: Plan, own_number: int, line: Connection) -> None:
+def _serve(plan: Plan, own_number: int, line: Connection, kept: Path) -> None:
     def leave(number: int, frame: object) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         sys.exit()
@@ -104,7 +109,7 @@ def _serve(plan: Plan, own_number: int, line: Connection) -> None:
             # cores, so that their workers run at the very same time.
             is_confined = plan.jobs % len(cores) == 0 and assignment.round % 4
             os.sched_setaffinity(0, [cores[own_number % len(cores)]] if is_confined else cores)
-            line.send(_play(plan, assignment, stage))
+            line.send(_play(plan, assignment, stage, kept))
 
 
 def _why_not(ground: Ground, stage: Stage) -> str | None:
@@ -115,7 +120,7 @@ def _why_not(ground: Ground, stage: Stage) -> str | None:
     return None
 
 
-def _play(plan: Plan, assignment: Assignment, stage: Stage) -> Tally:
+def _play(plan: Plan, assignment: Assignment, stage: Stage, kept: Path) -> Tally:
     theme, ground, kinds = assignment.setting
     sow = PLANTS[plan.plant].sow if plan.plant else None
     round = Round(stage, THEMES[theme], f"{plan.seed}/{assignment.round}", sow)
@@ -136,7 +141,7 @@ def _play(plan: Plan, assignment: Assignment, stage: Stage) -> Tally:
             failure = error if isinstance(error, Failure) else None
             failure = failure or Failure(_OWN_FAULT, traceback.format_exc())
             stage.crew.end()
-            kept = _keep(stage.scene)
+            _keep(stage.scene, kept)
             tally.failures = [Failed(assignment, failure.check, failure.problem, round.story, kept)]
         finally:
             signal.alarm(0)
@@ -157,8 +162,7 @@ def _stage(mount: bool) -> Iterator[Stage]:
             yield Stage(scene, crew, disk, database, clock_offset_ns)
 
 
-def _keep(scene: Scene) -> Path:
-    kept = Path(tempfile.mkdtemp(prefix="simulator-failure-"))
+def _keep(scene: Scene, kept: Path) -> None:
+    kept.mkdir(mode=0o700)
     with suppress(shutil.Error):  # It copies all else before it tells of a socket.
         shutil.copytree(scene.root, kept, dirs_exist_ok=True)
-    return kept

@@ -39,6 +39,8 @@ class Plan:
     jobs: int = 1
     minutes: float | None = None
     max_failures: int = 1
+    until: str | None = None
+    """The check whose first failure ends the run."""
 
     def settings(self) -> list[Setting]:
         """All that it allows, whether or not this system can run them."""

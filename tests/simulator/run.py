@@ -36,15 +36,21 @@ class Run:
         try:
             for number in range(self._plan.jobs):
                 self._lanes.append(Lane(self._plan, number))
-            while self._lanes and len(self.tally.failures) < self._plan.max_failures:
+            while self._lanes:
+                if option := self._option_that_stops():
+                    self.cut_short_by = option
+                    break
                 yield from self._serve(select.select(self._lanes, [], [])[0][0])
-            if self._lanes:
-                self.cut_short_by = "--max-failures"
         except KeyboardInterrupt:
             self.cut_short_by = "Ctrl-C"
         finally:
             while self._lanes:
                 self._lanes.pop().end()
+
+    def _option_that_stops(self) -> str | None:
+        if any(failed.check == self._plan.until for failed in self.tally.failures):
+            return "--until"
+        return "--max-failures" if len(self.tally.failures) >= self._plan.max_failures else None
 
     def _serve(self, lane: Lane) -> Iterator[Tally]:
         answer = lane.hear()
