@@ -117,7 +117,9 @@ class Log:
             if frontier.root() == checkpoint.root:
                 return Head(frontier, last.hex(), parse_time(self.event(size - 1).at), self.note())
         problem = (
-            f"its checkpoint of {counted(checkpoint.size, 'record')} does not fit its {size:,}"
+            "its records do not hash to the root in its checkpoint"
+            if size == checkpoint.size
+            else f"it has {counted(size, 'record')}, and its checkpoint is of {checkpoint.size:,}"
         )
         raise Unavailable(
             "bad_head", f"the ledger was changed: {problem}; run `stateledger verify`"

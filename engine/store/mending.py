@@ -70,7 +70,7 @@ def _move_to_new_file(path: Path, progress: Progress | None) -> None:
                 shutil.rmtree(stage, ignore_errors=True)
     except OSError as error:
         raise cannot_write(path, error) from None
-    log(logging.WARNING, "file_replaced")
+    log(logging.WARNING, "file_replaced", damaged_file_kept_as=str(path / DAMAGED_FILE))
 
 
 @contextmanager

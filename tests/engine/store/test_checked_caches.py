@@ -230,7 +230,7 @@ def test_a_changed_tree_node_is_not_signed(ledger):
             ledger.start("counter", str(number))
     flip(ledger.path, row(ledger, "tree", b""), -1)
     with Ledger.open(ledger.path) as other:
-        with pytest.raises(Unavailable):
+        with pytest.raises(Unavailable, match="do not hash to the root in its checkpoint"):
             other.start("counter", "c")
         rebuild(ledger.path)
         other.start("counter", "c")

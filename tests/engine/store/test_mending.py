@@ -89,7 +89,7 @@ def test_no_bit_of_a_commit_number_undoes_a_commit(sound):
 
 @pytest.mark.usefixtures("as_if_large")
 @pytest.mark.parametrize("change", ["older ahead", "newer behind", "old tables"])
-def test_a_root_that_looks_right_is_found_out_and_mended(sound, change):
+def test_a_root_that_looks_right_is_found_out_and_mended(sound, change, caplog):
     newest = sound.number(sound.newer + COMMIT_NUMBER)
     at, number = {
         "older ahead": (sound.older + COMMIT_NUMBER, newest + 1),
@@ -101,6 +101,7 @@ def test_a_root_that_looks_right_is_found_out_and_mended(sound, change):
     before = (path / "data.mdb").read_bytes()
     sound.check_mended(path)
     assert (path / DAMAGED_FILE).read_bytes() == before
+    assert str(path / DAMAGED_FILE) in caplog.text
 
 
 def test_a_rebuild_mends_any_bit_outside_the_records(sound):
@@ -251,13 +252,18 @@ def test_a_mended_follower_goes_on_following(following, text, changed, is_moved)
     assert (head_or_code(path), verify(path).error) == (ledger.checkpoint(), None)
 
 
-def test_the_order_of_caches_is_checked_again_once_a_rebuild_is_over(sound):
+def test_a_file_that_is_mapped_anew_after_a_rebuild_must_have_its_caches_in_order(sound):
     path = sound.with_bytes(0, b"")
-    with Ledger.open(path, readonly=True):
-        open_environment(path, readonly=True, to_rebuild=True).release()
+    kept_open = open_environment(path, readonly=True)
+    try:
+        rebuild(path)
+        data = (path / "data.mdb").read_bytes()
         with open(path / "data.mdb", "r+b") as file:
-            file.write(sound.data.replace(b"counter\0c20{", b"counter@c20{"))
+            file.write(data.replace(b"counter\0c20{", b"counter@c20{"))
+        kept_open._file.unmap()  # As when the file has outgrown its map.
         assert head_or_code(path) == "damaged"
+    finally:
+        kept_open.release()
 
 
 def test_a_file_that_another_process_has_open_is_not_replaced(sound):
