@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from polling import until
 from stateledger.engine import Ledger
-from stateledger.engine.host.waiting import Deadline
 from stateledger.engine.ledger import lulls
 from stateledger.engine.ledger.ledger import submitter_of
 from stateledger.engine.ledger.state_watch import StateWatch
@@ -183,13 +183,12 @@ def test_idle_followers_share_four_doorbells_that_close_with_the_handle(
 
     monkeypatch.setattr(lulls, "_QUIET_AFTER_S", 0)
     ledger.start("counter", "c")
-    before, deadline = watches(), Deadline(120)
+    before = watches()
     with reopen(ledger.path) as idle, ThreadPoolExecutor(6) as pool:
         events = [idle.subscribe(after=size(ledger) - 1, timeout_s=120) for _ in range(5)]
         woken = [pool.submit(next, each) for each in events]
         woken.append(pool.submit(idle.wait, "counter", "c", "closed", timeout_s=120))
-        while watches() < before + 4:
-            assert deadline.pause()
+        until(lambda: watches() >= before + 4)
         closed = ledger.fire("counter", "c", "close")
         assert [each.result().seq for each in woken] == [closed.seq] * 6
         assert watches() == before + 4

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
+from polling import until
 from stateledger.engine import Ledger, Machine, verify
-from stateledger.engine.host.waiting import Deadline
 from stateledger.engine.ledger.ledger import submitter_of
 from stateledger.engine.testing import FakeClock, temporary_ledger
 from support import Forger, cli, cli_json, python, refused, size
@@ -164,9 +164,7 @@ def test_the_runner_tries_a_refused_timer_again_with_no_new_commit(doors, clock,
     doors.start("waiter", "w")
     clock.advance("1d")
     with doors.run_timers():
-        deadline = Deadline(30)
-        while "timer_refused" not in caplog.text:
-            assert deadline.pause()
+        until(lambda: "timer_refused" in caplog.text)
         clock.advance("12h")
         doors.wait("waiter", "w", "off", timeout_s=30)
 
