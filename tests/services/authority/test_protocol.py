@@ -1,6 +1,7 @@
 """Bad input on the service's socket, and bad answers to its client."""
 
 import base64
+import os
 import random
 import socket
 import threading
@@ -21,14 +22,17 @@ from stateledger.engine.backends.authority.protocol import (
 from stateledger.engine.backends.authority.session import SessionFiles
 from stateledger.engine.host.clock import system_clock
 from stateledger.engine.model.command import Command
-from stateledger.services.authority import lifecycle
+from stateledger.services.authority import lifecycle, peer
 
 ADD = protocol.Submit(
     [protocol.Commands([Command("fire", "counter", "c", "add", {}, "ann", "controller")], [])]
 )
-IMPATIENT = """
+# The service's deadlines pass only when the test says so: its clock is the size of a file.
+STEERED = """
+import os, types
 from stateledger.services.authority import peer, server
-peer.FRAME_TIMEOUT_S, peer.IDLE_TIMEOUT_S, server._SWEEP_S = 2, 0.2, 0.05
+peer.time = server.time = types.SimpleNamespace(monotonic=lambda: os.path.getsize({clock!r}))
+server._SWEEP_S = 0.05
 """
 
 
@@ -82,8 +86,13 @@ def test_without_the_token_nothing_but_an_agents_command_writes(active):
     assert lifecycle.status(active.path).state == "active"
 
 
-def test_bad_connections_are_turned_away_while_others_are_served(stopped):
-    service, generator = stopped.start(IMPATIENT), random.Random(6)
+def test_bad_connections_are_turned_away_while_others_are_served(stopped, tmp_path):
+    def is_sent_off(connection):
+        farewell = connection._authenticator.farewell(connection._last_mac)
+        return receive_frame(connection.link, 0)[0] == farewell
+
+    (clock := tmp_path / "clock").touch()
+    service, generator = stopped.start(STEERED.format(clock=str(clock))), random.Random(6)
     agent = service.agent()
     with ExitStack() as stack:
         idle = [stack.enter_context(dial(service)) for _ in range(200)]
@@ -97,8 +106,12 @@ def test_bad_connections_are_turned_away_while_others_are_served(stopped):
             link.sendall(garbage)
             assert reply(link).code == "bad_request"
         agent.fire("counter", "c", "add")
+        quiet = connect(service)
+        os.truncate(clock, int(peer.FRAME_TIMEOUT_S) + 1)
         assert {reply(link).code for link in idle} == {"timeout"}
-        assert receive_frame(half.link, 0)[0] == half._authenticator.farewell(half._last_mac)
+        assert is_sent_off(half)
+        os.truncate(clock, int(peer.FRAME_TIMEOUT_S + peer.IDLE_TIMEOUT_S) + 2)
+        assert is_sent_off(quiet)
     # By now the service has also closed this handle's idle connection.
     assert agent.fire("counter", "c", "add").context["n"] == 2
 

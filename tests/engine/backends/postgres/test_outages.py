@@ -9,6 +9,7 @@ from itertools import count
 import pytest
 
 from stateledger.engine import AsyncLedger
+from stateledger.engine.ledger import steps
 from stateledger.services.jobs import Jobs
 from stateledger.services.jobs.detached import Detached
 from support import python
@@ -165,9 +166,16 @@ def test_once_goes_on_waiting_for_a_claimant(cluster, proxy, behind_a_claim, ref
         assert waiting.result() == 7
 
 
-def test_once_whose_wait_ends_in_an_outage_says_so(cluster, behind_a_claim):
+def test_once_whose_wait_ends_in_an_outage_says_so(cluster, behind_a_claim, monkeypatch):
+    def briefly(look, deadline, outlast=steps._outlast):
+        """Counted from the call, a short limit could run out before any look has failed."""
+        deadline.timeout_s = 0.1
+        deadline.restart()
+        return outlast(look, deadline)
+
+    monkeypatch.setattr(steps, "_outlast", briefly)
     with cluster.unavailable("database_unreachable"):
-        once_sync(behind_a_claim, 2)
+        once_sync(behind_a_claim, 100)
 
 
 def test_a_subscription_that_ends_in_an_outage_does_not_claim_to_have_caught_up(
