@@ -12,11 +12,12 @@ import pytest
 
 from stateledger.engine import AsyncLedger, Machine, Unavailable, verify
 from stateledger.engine.directory.caches import instance_row
+from stateledger.engine.host.clock import system_clock
 from stateledger.engine.ledger.declaring import declaration
 from stateledger.engine.ledger.ledger import submitter_of
 from stateledger.engine.model.command import Command
 from stateledger.engine.model.instance import decode_instance
-from stateledger.eventstore.records import seq_key
+from stateledger.eventstore.records import parse_time, seq_key
 from stateledger.machines import declare_shipped
 from stateledger.services.audit import rebuild
 from stateledger.services.authority import lifecycle
@@ -83,8 +84,11 @@ def test_writers_are_not_disturbed_by_starts_and_stops(stopped):
 
 def test_the_service_sets_the_role_and_the_time(active):
     agent, controller = active.agent(clock=lambda: 4 * 10**15), active.controller()
+    before_us = system_clock()
     seq = agent.fire("counter", "c", "add", {"secret": "hush"}).seq
-    assert agent.history("counter", "c")[-1].at[:4] == time.strftime("%Y", time.gmtime())
+    # A minute either way, as the system clock may be set meanwhile.
+    at_us = parse_time(agent.history("counter", "c")[-1].at)
+    assert before_us - 60_000_000 < at_us < system_clock() + 60_000_000
     controller.declare(ALARM)
     agent.start("alarm", "a", {"at": 3 * 10**15})
     assert agent.tick() == []
