@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -114,6 +114,18 @@ def size(ledger):
 def copy_of(ledger, path):
     shutil.copytree(ledger.path, path, ignore=shutil.ignore_patterns("lock.mdb"))
     return path
+
+
+def files_holding(ledger, text):
+    """In upper or lower case. A file may go meanwhile, as when a job's supervisor ends."""
+    found = []
+    for folder, _, names in os.walk(ledger.path):
+        # Closing LMDB's lock file would drop this process's locks on it.
+        for file in (Path(folder, name) for name in names if name != "lock.mdb"):
+            with suppress(FileNotFoundError):
+                if file.is_file() and text.lower().encode() in file.read_bytes().lower():
+                    found.append(file)
+    return found
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from stateledger.services.actions import add_ask_action, add_prompt_action, priv
 from stateledger.services.ask import records
 from stateledger.services.jobs import Jobs
 from stateledger.services.jobs.job import Job
-from support import ROOT
+from support import ROOT, files_holding
 
 PROMPT = {"action": "prompt", "input": {"prompt": "data.secret"}, "result": {"answer": "private"}}
 # It ends by itself if the test is cut short.
@@ -60,10 +60,7 @@ def test_a_job_outlasts_its_worker_and_a_hold_and_stays_private(office, tmp_path
     assert [job.state for job in Jobs(office.ledger).list()] == ["completed"]
     assert "whisper" not in office.public_record().lower()
     office.ledger.erase("case", "1", reason="asked")
-    files = (each for each in office.ledger.path.rglob("*") if each.name != "lock.mdb")
-    assert not [
-        each for each in files if each.is_file() and b"whisper" in each.read_bytes().lower()
-    ]
+    assert files_holding(office.ledger, "whisper") == []
 
 
 @pytest.mark.parametrize("is_idempotent", [True, False])

@@ -1,14 +1,12 @@
 """The http provider, against a server on loopback that misbehaves."""
 
 import socket
-from pathlib import Path
 
 import pytest
 
-from polling import until
 from stateledger.services.jobs import Jobs
 from stateledger.services.jobs.chat import ChatProvider
-from support import refused
+from support import files_holding, refused
 
 
 def ask(bench, options, prompt="hello", id="j", **terms):
@@ -26,10 +24,7 @@ def test_a_streamed_conversation(bench, server, monkeypatch):
     assert (route, authorization) == ("/v1/chat/completions", "Bearer key-123")
     assert (body["model"], body["stream"]) == ("small", True)
     assert [message["content"] for message in body["messages"]] == ["hello", "你\u2028好🙂", "more"]
-    # A supervisor removes its lock file as it ends, which may be after the answer is there.
-    until(lambda: not any(bench.job(id).lock.is_held() for id in "jk"))
-    files = filter(Path.is_file, bench.ledger.path.rglob("*"))
-    assert not any(b"key-123" in file.read_bytes() for file in files)
+    assert files_holding(bench.ledger, "key-123") == []
 
 
 @pytest.mark.slow

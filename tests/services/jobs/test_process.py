@@ -12,7 +12,7 @@ import pytest
 
 from polling import until
 from stateledger.services.jobs.keeper import birth_of
-from support import cli, cli_json, need, refused, size
+from support import cli, cli_json, files_holding, need, refused, size
 
 
 def test_the_command_lines_whole_way(bench):
@@ -183,9 +183,9 @@ def test_erasure_leaves_no_copy(bench, empty, monkeypatch, is_cut_short):
         monkeypatch.setattr("stateledger.engine.ledger.erasing.remove_copies", lambda *owner: None)
     bench.start("tr a-z A-Z | tee /dev/fd/2", "a private matter\n" * 5000)
     bench.wait()
+    assert files_holding(empty, "private matter")
     empty.erase("job", "j", reason="asked")
-    for file in filter(Path.is_file, empty.path.rglob("*")):
-        assert b"private matter" not in file.read_bytes().lower(), file
+    assert files_holding(empty, "private matter") == []
     with refused("erased"):
         bench.jobs.result("j")
     assert (bench.start("cat", "another").state, bench.runs()) == ("ready", 1)
